@@ -1,0 +1,3 @@
+from fedpob.methods import Method
+
+METHODS: dict[str, Method] = {}
