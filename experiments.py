@@ -4,14 +4,15 @@
 """
 
 import multiprocessing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from fedpob.methods import Method, Setup
-from fedpob.tasks import Table
+from fedpob.tasks import Table, read_tables
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
@@ -33,7 +34,7 @@ from fedpob import (
 
 FORMAT = 1  # of run records; see docs/formats.md
 Run = dict[str, Any]
-Watch = Callable[[int, int, AgentLike, Any, Any], None]
+Watch = Callable[[int, int, AgentLike, Any, Any], Callable[[], None]]
 
 METHODS = {
     **methods.REFERENCE,
@@ -112,7 +113,7 @@ def play(
     `feedback(t, agent, query)` gets rows of that agent's own pool, or texts. The record names
     rows through `pools`, each agent's rows in a common table. The run ends early rather than let
     a round take the total of evaluations past `budget`. `watch(t, a, agent, query, feedback)` is
-    called just before each agent learns.
+    called before each agent learns, and the function that it returns after the round.
     """
     method, ledger = find_method(name, reference), Ledger()
     settings = method.settings(settings or {})
@@ -128,9 +129,10 @@ def play(
         result = feedback(t, a, query)
         ledger.charge(a, query)
         if watch:
-            watch(t, a, agents[a], query, result)
+            afterwards.append(watch(t, a, agents[a], query, result))
         return result
 
+    afterwards: list[Callable[[], None]] = []
     agents, server, active = method.build(replace(setup, write=write), **settings)
     if server is not None:
         server = _MeteredServer(server, ledger, method.floats(setup.d) if method.floats else None)
@@ -142,6 +144,8 @@ def play(
             if ledger.evaluations + cost > budget:
                 break
         rounds.append(fedpob.play_round(t, agents, server, answer, players))
+        while afterwards:
+            afterwards.pop(0)()
 
     def named(a: int, query: Any) -> Any:
         if query is None or method.query == "texts":
@@ -189,6 +193,21 @@ def _best(
 
 
 # ---- Recorded scores ---------------------------------------------------------------------------
+
+
+def load_tables(paths: Iterable[str | Path], prompt_column: str | None = None) -> list[Table]:
+    """Every table at or under these paths, embedding the prompts where no .npy is beside them."""
+    tables: dict[str, Table] = {}
+    for path in dict.fromkeys(Path(path) for path in paths):
+        for table in read_tables(path, prompt_column=prompt_column):
+            if table.name in tables:  # files of one name in two folders
+                table = replace(table, name=f"{path}: {table.name}")
+            if table.embeddings is None:
+                from fedpob import llm
+
+                table = replace(table, embeddings=llm.embed(table.prompts))
+            tables[table.name] = table
+    return list(tables.values())
 
 
 def split_pools(
@@ -294,7 +313,7 @@ def replay_many(jobs: Sequence[Mapping[str, Any]], processes: int = 1) -> Iterat
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def mean_and_error(values: Sequence[float], tasks: Sequence[str]) -> tuple[float, float]:
+def mean_and_error(values: Sequence[float] | Array, tasks: Sequence[str]) -> tuple[float, float]:
     """The mean, and its standard error with the task as the unit (or the run, for one task)."""
     x = np.asarray(values, dtype=float)
     unit = np.unique(tasks, return_inverse=True)[1] if len(set(tasks)) > 1 else np.arange(len(x))
