@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fedpob.methods import Method, Setup
-from fedpob.tasks import Table, read_tables
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
@@ -31,6 +29,8 @@ from fedpob import (
     neural,
     plus,
 )
+from fedpob.methods import Method, Setup
+from fedpob.tasks import Table, read_tables
 
 FORMAT = 1  # of run records; see docs/formats.md
 Run = dict[str, Any]
