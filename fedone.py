@@ -62,7 +62,8 @@ def estimate(logits: Array, tokens: Tokens, losses: Array) -> Array:
     """ĝ: an unbiased estimate of the expected loss's gradient with respect to the logits."""
     onehot = tokens[:, :, None] == np.arange(logits.shape[1])
     score = onehot - softmax(logits, axis=-1)  # ∇ log P of each prompt
-    return np.tensordot(losses - losses.mean(), score, 1) / (len(losses) - 1)  # FedOne, step 3
+    g: Array = np.tensordot(losses - losses.mean(), score, 1) / (len(losses) - 1)  # FedOne, step 3
+    return g
 
 
 # ---- Client and server -------------------------------------------------------------------------
@@ -73,7 +74,7 @@ class Message(NamedTuple):
 
 
 class Agent:
-    """A client. `length` is n, `samples` is I, and `eta` is η: if unset, 10, or 0.005 if relaxed.
+    """A client. `length` is n, `samples` is I, and `eta` is η: if unset, 30, or 0.005 if relaxed.
 
     `noise(t, shape)` must give the same draws whenever it is asked for round t. The shape is
     (I, n, V). The relaxed law asks for (I + 1, n, V), and relaxes α with the last matrix.
@@ -92,7 +93,7 @@ class Agent:
     ) -> None:
         self.vocabulary, self.noise = _texts("the vocabulary", vocabulary), noise
         self.samples, self.law = _integer("samples", samples, 2), _choice("law", law, Law)
-        eta = {"softmax": 10.0, "relaxed": 0.005}[law] if eta is None else eta
+        eta = {"softmax": 30.0, "relaxed": 0.005}[law] if eta is None else eta
         self.eta, self.tau = _positive("eta", eta), _positive("tau", tau)
         n, V = _integer("length", length, 1), len(self.vocabulary)
         self.alpha = np.full((n, V), 1 / V if law == "relaxed" else 0.0)
@@ -173,7 +174,7 @@ def vocabulary(prompts: Sequence[str], size: int = 200, *, rare: int = 5) -> lis
     texts = (" ".join(segment).rstrip(string.punctuation + " ") for segment in kept)
     tokens = list(dict.fromkeys(filter(None, texts)))
     if not tokens:
-        raise ValueError(f"no word or pair occurs over {rare} times: add prompts, or lower rare")
+        raise ValueError(f"no segment of one or two words occurs over {rare} times in the pool")
     return tokens[:size]
 
 
