@@ -1,3 +1,407 @@
-from fedpob.methods import Method
+"""Algorithms 1-4 again: the decisions of `fedpob.py`, by low-rank updates.
 
-METHODS: dict[str, Method] = {}
+Read `fedpob.py` for what is computed, and docs/speed.md for why this is the same. The classes
+take the reference's arguments and messages. In the messages they send, each W is a `Gram`, which
+`np.asarray` turns into the paper's dense matrix, so the two kinds can be mixed in one team.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg.lapack import dposv
+from scipy.special import expit
+
+import fedpob
+from fedpob import (
+    Array,
+    Broadcast,
+    Last,
+    PrefBroadcast,
+    PrefUpload,
+    Trigger,
+    Upload,
+    _array,
+    _choice,
+    _duel,
+    _integer,
+    _positive,
+    _total,
+)
+from fedpob.methods import pref_method, score_method
+
+# An update by x subtracts numbers that agree in log10(xᵀV⁻¹x) digits. Past this, factor V afresh.
+_LEVERAGE = 1e4
+
+
+def _squares(A: Array) -> Array:
+    return np.asarray(np.vecdot(A, A))
+
+
+# ---- V = λI + W, and its inverse over a pool ---------------------------------------------------
+
+
+class _Inverse(NamedTuple):
+    """V⁻¹ = R⁻¹(I - FᵀF)R⁻ᵀ / λ: a Cholesky factor (None for I), and the updates since."""
+
+    lam: float
+    R: Array | None
+    F: Array
+    logdet: float = 0.0  # of V / λ
+    previous: Array | None = None  # the F that this one extends
+
+    def whiten(self, U: Array) -> Array:
+        if self.R is None:
+            return U
+        return np.asarray(solve_triangular(self.R, U.T, trans="T", check_finite=False)).T
+
+    def shrink(self, Z: Array) -> Array:
+        return Z - (Z @ self.F.T) @ self.F
+
+    def plus(self, X: Array) -> "_Inverse | None":
+        """The inverse of V + XᵀX by Woodbury's identity, or None if it would lose digits."""
+        Z = self.whiten(X)
+        if _squares(Z).max() > _LEVERAGE * self.lam:
+            return None
+        H = self.shrink(Z)
+        L = np.linalg.cholesky(np.eye(len(X)) + H @ Z.T / self.lam)
+        F = solve_triangular(L, H, lower=True, check_finite=False) / math.sqrt(self.lam)
+        logdet = self.logdet + 2 * float(np.log(L.diagonal()).sum())
+        return _Inverse(self.lam, self.R, np.concatenate([self.F, F]), logdet, self.F)
+
+
+class Gram:
+    """The matrix XᵀX + `dense`, which never changes. All who hold it share its inverse."""
+
+    def __init__(self, X: Array, dense: Array | None = None) -> None:
+        self._X, self._dense = X, dense
+        self._inverses: dict[float, _Inverse] = {}  # by λ
+        self._before: tuple[int, dict[float, _Inverse]] = 0, {}  # those of X's first rows
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        W = self._X.T @ self._X
+        return np.asarray(W if self._dense is None else W + self._dense, dtype)
+
+    def plus(self, parts: Sequence["Gram | Array"]) -> "Gram":
+        """This matrix plus the others. It turns dense once that is the smaller form."""
+        d, dense, rows = self._X.shape[1], self._dense, [self._X]
+        for part in parts:
+            W = _gram("W_new", part, d)
+            rows.append(W._X)
+            if W._dense is not None:
+                dense = W._dense if dense is None else dense + W._dense
+        total = Gram(np.concatenate(rows), dense)
+        if len(total._X) > d:
+            return Gram(np.empty((0, d)), np.asarray(total))
+        if dense is self._dense:
+            total._before = len(self._X), self._inverses
+        return total
+
+    def _inverse(self, lam: float) -> _Inverse:
+        if lam not in self._inverses:
+            (k, known), d = self._before, self._X.shape[1]
+            V = known.get(lam)
+            if V is None and self._dense is None:
+                k, V = 0, _Inverse(lam, None, np.empty((0, d)))
+            if V is not None and k < len(self._X):
+                V = V.plus(self._X[k:])
+            if V is None:
+                R = cholesky(lam * np.eye(d) + np.asarray(self)) / math.sqrt(lam)
+                V = _Inverse(lam, R, np.empty((0, d)), 2 * float(np.log(R.diagonal()).sum()))
+            self._inverses[lam] = V
+        return self._inverses[lam]
+
+
+def _gram(name: str, W: Gram | Array, d: int) -> Gram:
+    if isinstance(W, Gram) and W._X.shape[1] == d:
+        return W
+    return Gram(np.empty((0, d)), _array(name, W, d, d))
+
+
+class Norms:
+    """The norms ‖·‖_{V⁻¹} over the rows of u, for V = λI + W. W is 0 until `follow`."""
+
+    def __init__(self, u: Array, lam: float) -> None:
+        self._u, self._V = u, _Inverse(lam, None, np.empty((0, u.shape[1])))
+        self._Z = u  # uR⁻¹
+        self._q = self._scale = _squares(u)  # λuᵀV⁻¹u: now, and before the updates F
+
+    def follow(self, W: Gram | Array) -> None:
+        """Move to a new W. This is cheap if W is the last one `plus` a few rows."""
+        V = _gram("W_sync", W, self._u.shape[1])._inverse(self._V.lam)
+        if V is self._V:
+            return
+        if V.previous is self._V.F:
+            F = V.F[len(self._V.F) :]
+        else:
+            self._Z, F = V.whiten(self._u), V.F
+            self._q = self._scale = _squares(self._Z)
+        self._V, self._q = V, self._q - _squares(self._Z @ F.T)
+
+    def _column(self, p: int) -> Array:
+        """λuᵀV⁻¹u(p) for every row u."""
+        return self._Z @ self._V.shrink(self._Z[p])
+
+    def distances(self, p: int) -> Array:
+        """‖u - u(p)‖_{V⁻¹} for every row u: the bonus of Alg. 3, line 4, without β."""
+        q = self._q + self._q[p] - 2 * self._column(p)
+        close = q < 1e-5 * (self._scale + self._scale[p])  # these cancelled: subtract first
+        close[p], q[p] = False, 0
+        if close.any():
+            z = self._V.whiten(self._u[close] - self._u[p])
+            q[close] = np.maximum(_squares(z) - _squares(z @ self._V.F.T), 0)
+        return np.sqrt(q / self._V.lam)
+
+
+# ---- Algorithms 1 and 2 ------------------------------------------------------------------------
+
+
+class _Ridge:
+    """Lines 3-4 as seen from the pool: each prompt's mean and variance, updated by rank one."""
+
+    def __init__(self, norms: Norms, b: Array) -> None:
+        V, self.norms = norms._V, norms
+        self.mean = norms._Z @ V.shrink(V.whiten(b)) / V.lam
+        self.variance, self.logdet = norms._q / V.lam, V.logdet
+        self.columns: dict[int, Array] = {}
+        self.G, self.k = np.empty((0, len(self.mean))), 0  # uV⁻¹uᵀ has lost GᵀG since then
+
+    def add(self, p: int, s: float) -> bool:
+        """Learn one score, unless starting afresh would be cheaper or more exact."""
+        norms, lam, k = self.norms, self.norms._V.lam, self.k
+        if k >= max(norms._u.shape[1], 16) or norms._scale[p] > _LEVERAGE * lam:
+            return False
+        if p not in self.columns:
+            self.columns[p] = norms._column(p) / lam
+        if k == len(self.G):
+            self.G = np.concatenate([self.G, np.empty((k + 4, len(self.mean)))])
+        column = self.columns[p] - self.G[:k, p] @ self.G[:k]
+        root = math.sqrt(1 + column[p])
+        g = self.G[k] = column / root
+        self.mean += g * ((s - self.mean[p]) / root)
+        self.variance -= g * g
+        self.logdet, self.k = self.logdet + math.log1p(column[p]), k + 1
+        return True
+
+
+class Agent:
+    """`fedpob.Agent`, without a d × d matrix of its own."""
+
+    def __init__(
+        self,
+        arms: ArrayLike,
+        *,
+        lam: float = 1.0,
+        nu: float = 0.3,
+        D: float = 10.0,
+        trigger: Trigger = "stale",
+        last: Last = "synced",
+        repeats: bool = True,
+    ) -> None:
+        self.u = _array("arms", arms, None, None)
+        self.lam, self.nu = _positive("lam", lam), _positive("nu", nu, or_zero=True)
+        self.D = D if D in (np.inf, -np.inf) else float(_array("the threshold D", D))
+        self.trigger, self.last = _choice("trigger", trigger, Trigger), _choice("last", last, Last)
+        self.repeats = repeats
+        n, d = self.u.shape
+        self.W_sync, self.b_sync, self.b_new = Gram(np.empty((0, d))), np.zeros(d), np.zeros(d)
+        self.t_last, self.played = 0, np.zeros(n, dtype=bool)
+        self.trigger_value, self.request = 0.0, False
+        self._logdet_last, self._plays = 0.0, Counter[int]()  # the plays since the last upload
+        self._norms = Norms(self.u, self.lam)
+        self._ridge: _Ridge | None = None  # None: out of date
+
+    @property
+    def W_new(self) -> Gram:
+        return Gram(self.u[list(self._plays)] * np.sqrt(list(self._plays.values()))[:, None])
+
+    def _current(self) -> _Ridge:
+        if self._ridge is None:
+            self._norms.follow(self.W_sync.plus([self.W_new]) if self._plays else self.W_sync)
+            self._ridge = _Ridge(self._norms, self.b_sync + self.b_new)
+        return self._ridge
+
+    def ucb(self) -> tuple[Array, Array]:
+        ridge = self._current()
+        return ridge.mean.copy(), self.nu * np.sqrt(np.maximum(ridge.variance, 0))
+
+    select, wants_sync = fedpob.Agent.select, fedpob.Agent.wants_sync
+
+    def observe(self, t: int, p: int, s: float) -> None:
+        t, p = _integer("t", t, max(1, self.t_last)), _integer("the row", p, 0, len(self.u) - 1)
+        s, ridge = float(_array("the score", s)), self._current()
+        gain = ridge.logdet - self._logdet_last
+        if self.trigger == "fresh":
+            gain += math.log1p(ridge.variance[p])  # the matrix determinant lemma
+        self.trigger_value = (t - self.t_last) * gain
+        self.request = self.trigger_value > self.D
+        self._plays[p] += 1
+        self.b_new, self.played[p] = self.b_new + self.u[p] * s, True
+        if not ridge.add(p, s):
+            self._ridge = None
+
+    def upload(self) -> Upload:
+        W_new: Any = self.W_new
+        message = Upload(W_new, self.b_new)
+        self._plays, self.b_new, self._ridge = Counter(), np.zeros(len(self.b_new)), None
+        return message
+
+    def download(self, t: int, message: Broadcast) -> None:
+        t, d = _integer("t", t, max(1, self.t_last)), len(self.b_sync)
+        W_sync, b_sync = _gram("W_sync", message.W_sync, d), _array("b_sync", message.b_sync, d)
+        if self.last == "synced":
+            self._logdet_last, self.t_last = W_sync._inverse(self.lam).logdet, t
+        self.W_sync, self.b_sync, self.request, self._ridge = W_sync, b_sync, False, None
+
+
+class Server:
+    """`fedpob.Server`."""
+
+    def __init__(self, d: int) -> None:
+        d = _integer("d", d, 1)
+        self.W_sync: Any = Gram(np.empty((0, d)))
+        self.b_sync = np.zeros(d)
+
+    def aggregate(self, uploads: Sequence[Upload]) -> Broadcast:
+        W_sync = self.W_sync.plus([m.W_new for m in uploads])
+        b_new = _total("b_new", [m.b_new for m in uploads], len(self.b_sync))
+        self.W_sync, self.b_sync = W_sync, self.b_sync + b_new
+        return Broadcast(self.W_sync, self.b_sync.copy())
+
+
+# ---- Algorithms 3 and 4 ------------------------------------------------------------------------
+
+
+class _History(NamedTuple):
+    """Eq. 5's duels, each distinct pair once, as rows x = CQ with Q orthonormal."""
+
+    rows: dict[tuple[int, int], int]
+    Q: Array
+    C: Array
+    plays: Array
+    wins: Array
+
+    def plus(self, pair: tuple[int, int], x: Array, omega: float) -> "_History":
+        rows, Q, C = self.rows, self.Q, self.C
+        if pair not in rows:
+            c = Q @ x
+            rest = x - c @ Q
+            rest -= (Q @ rest) @ Q  # Gram-Schmidt needs a second pass to stay orthogonal
+            size = math.sqrt(rest @ rest)
+            C = np.zeros((len(rows) + 1, len(Q) + (size > 1e-13 * math.sqrt(x @ x))))
+            C[:-1, : len(Q)], C[-1, : len(Q)] = self.C, c
+            if C.shape[1] > len(Q):
+                Q, C[-1, -1] = np.concatenate([Q, rest[None] / size]), size
+            rows = rows | {pair: len(rows)}
+        plays, wins = np.zeros(len(rows)), np.zeros(len(rows))
+        plays[: len(self.rows)], wins[: len(self.rows)] = self.plays, self.wins
+        plays[rows[pair]] += 1
+        wins[rows[pair]] += omega
+        return _History(rows, Q, C, plays, wins)
+
+
+class PrefAgent(fedpob.PrefAgent):
+    """`fedpob.PrefAgent`, with line 6 solved in the span of the agent's duels."""
+
+    W_sync: Any
+    W_new: Any
+
+    @wraps(fedpob.PrefAgent.__init__)
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.W_sync = self.W_new = Gram(self.X)
+        self._norms = Norms(self.u, self.lam)
+        self._history = _History({}, self.X, np.empty((0, 0)), self.omega, self.omega)
+        del self.X, self.omega  # the history replaces them
+
+    def ucb(self, t: int, p1: int) -> tuple[Array, Array]:
+        self._norms.follow(self.W_sync)
+        mean = self.u @ self.theta
+        beta_t = fedpob.beta(t, self.d, self.lam, self.delta, self.kappa_mu)
+        return mean - mean[p1], beta_t * self._norms.distances(p1)
+
+    def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
+        _integer("t", t, 1)
+        p1, p2 = _duel(pair, omega, len(self.u))
+        if self.request:
+            raise ValueError("the last duel is not synced: upload, aggregate and download first")
+        x = self.u[p1] - self.u[p2]
+        history = self._history.plus((p1, p2), x, omega)
+        self.theta_a = self._solve(history if self.duels == "all" else self._history)
+        self.grad_L = self.grad_L - self.lam * (self.theta_a - self.theta)
+        self.W_new, self._history, self.request = Gram(x[None]), history, True
+
+    def _solve(self, history: _History) -> Array:
+        """Line 6. The dual lies in the span of the duels, so θ moves only within it."""
+        rows, Q, C, plays, wins = history
+        lam, adam = self.lam, self.solver == "adam"
+        if self.solver == "gd" and self.rate * lam >= 2:
+            raise ValueError(f"gradient descent at rate {self.rate} diverges for lam = {lam}")
+        if len(Q) == 0:
+            return self.theta
+        if adam:  # it depends on the basis
+            first, second = np.transpose(list(rows))
+            C, start, dual = self.u[first] - self.u[second], self.theta, self.grad_L
+        else:
+            start, dual = Q @ self.theta, Q @ self.grad_L
+
+        def f(y: Array) -> float:
+            z, proximal = C @ y, lam / 2 * _squares(y - start)
+            loss = wins @ np.logaddexp(0, -z) + (plays - wins) @ np.logaddexp(0, z)
+            return float(loss - dual @ y + proximal)
+
+        def gradient(y: Array) -> Array:
+            return np.asarray((plays * expit(C @ y) - wins) @ C - dual + lam * (y - start))
+
+        def hessian(y: Array) -> Array:
+            z = C @ y
+            H: Array = (C.T * (plays * expit(z) * expit(-z))) @ C
+            H.flat[:: len(y) + 1] += lam
+            return H
+
+        if self.solver != "exact":
+            y = fedpob.descend(gradient, start, self.steps, self.rate, adam=adam)
+            return y if adam else self.theta + (y - start) @ Q
+        y = start
+        for _ in range(10):  # a Newton step that moves no logit by more than 1 needs no damping
+            _, step, failed = dposv(hessian(y), gradient(y))
+            move = np.abs(C @ step).max()
+            if failed or not move <= 1:
+                break
+            y = y - step
+            if move < 1e-6:  # the error is its square
+                return self.theta + (y - start) @ Q
+        return self.theta + (fedpob.newton(f, gradient, hessian, y) - start) @ Q
+
+    def upload(self) -> PrefUpload:
+        message = PrefUpload(self.theta_a.copy(), self.grad_L.copy(), self.W_new)
+        self.W_new = Gram(self.u[:0])
+        return message
+
+    def download(self, t: int, message: PrefBroadcast) -> None:
+        _integer("t", t, 1)
+        d = len(self.theta)
+        theta, W_sync = _array("theta", message.theta, d), _gram("W_sync", message.W_sync, d)
+        self.theta, self.W_sync, self.request = theta, W_sync, False
+
+
+class PrefServer:
+    """`fedpob.PrefServer`."""
+
+    def __init__(self, d: int, *, lam: float = 1.0) -> None:
+        self._d, self.lam = _integer("d", d, 1), _positive("lam", lam)
+        self.W_sync: Any = Gram(np.empty((0, d)))
+
+    def aggregate(self, uploads: Sequence[PrefUpload]) -> PrefBroadcast:
+        theta_a = _total("theta_a", [m.theta_a for m in uploads], self._d)
+        grad_L = _total("grad_L", [m.grad_L for m in uploads], self._d)
+        self.W_sync, n = self.W_sync.plus([m.W_new for m in uploads]), len(uploads)
+        return PrefBroadcast(theta_a / n - grad_L / (n * self.lam), self.W_sync)
+
+
+METHODS = {"fedpob": score_method(Agent, Server), "fedpob-pref": pref_method(PrefAgent, PrefServer)}
