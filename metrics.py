@@ -1,0 +1,190 @@
+"""Score one reply against its accepted answers, from 0 to 1.
+
+Each metric takes the best of the accepted answers. `paper=True` gives the normalisation of the
+paper's lineage (APE, INSTINCT), faults included; docs/files.md lists the differences.
+"""
+
+import re
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+_Tokens = list[str]
+
+_SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!^[A-Z]\.)\s|(?<=[。！？])", re.M)
+_LABEL = re.compile(r"\A[\s*#]*(?:final answer|answer|output)[ *]*:|Sentence [12]:", re.I)
+_LIST_MARK = re.compile(r"^ *\d{1,2}[.)] +(?=\S)", re.M)
+_CUE = re.compile(r"\banswer(?: is\b|\**:)[\s:*]*", re.I)
+_REFUSAL = re.compile(r"\bI(?: cannot| can't| (?:do not|don't) know|(?: am|'m) (?:not|unable))\b")
+_NUMBER = r"(?:(?<![\w)])-|(?<![\w.]))(?:\d+(?:\.\d+)*|\.\d+)(?!\w)"
+_HAN_KANA = r"\u3040-\u30ff\u3400-\u9fff"  # written without spaces: each character is a token
+_TOKEN = re.compile(rf"{_NUMBER}|[+<>={_HAN_KANA}]|[^\s!-/:-@\[-`{{-~{_HAN_KANA}]+#?")
+_OPPOSITE = {"yes": "no", "true": "false", "valid": "invalid"}
+_OPPOSITE |= {b: a for a, b in _OPPOSITE.items()}
+
+
+class Metric(Protocol):
+    def __call__(self, reply: str, answers: Sequence[str], *, paper: bool = False) -> float: ...
+
+
+def exact(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
+    """1 if the reply has an answer's words, in order."""
+    if paper:
+        return max(float(_legacy(reply) == _legacy(a)) for a in _accepted(answers))
+    return _best(lambda r, a: r == a, reply, answers, paper, or_whole=True)
+
+
+def exact_set(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
+    """1 if the reply has an answer's words, in any order."""
+    return _best(lambda r, a: set(r) == set(a), reply, answers, paper, or_whole=True)
+
+
+def f1(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
+    """The harmonic mean of precision and recall over words, repeats counted."""
+
+    def score(r: _Tokens, a: _Tokens) -> float:
+        overlap = (Counter(r) & Counter(a)).total()
+        return 2 * overlap / (len(r) + len(a)) if overlap else 0
+
+    return _best(score, reply, answers, paper)
+
+
+def containment(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
+    """1 if an answer's words appear side by side in the reply."""
+    if paper:
+        patterns = [rf"\b{re.escape(_legacy(a))}\b" for a in _accepted(answers)]
+        return float(any(re.search(pattern, _legacy(reply)) for pattern in patterns))
+    return _best(_contains, reply, answers, paper)
+
+
+def multi_choice(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
+    """1 if the reply's conclusion names an answer, and no rival to it."""
+    said = extract(reply, "multi-choice", paper=paper)
+    if paper:
+        return float(any(_bare(a) in said for a in _accepted(answers)))
+    return float(any(_chooses(said, _plain(a).strip()) for a in _accepted(answers)))
+
+
+METRICS: dict[str, Metric] = {
+    "exact": exact,
+    "f1": f1,
+    "exact-set": exact_set,
+    "containment": containment,
+    "multi-choice": multi_choice,
+}
+
+
+def extract(reply: str, metric_name: str, *, paper: bool = False) -> str:
+    """The part of a reply that a metric compares with a one-sentence answer."""
+    if metric_name not in METRICS:
+        raise ValueError(f"unknown metric {metric_name!r}; choose from {', '.join(METRICS)}")
+    if metric_name != "multi-choice":
+        return _legacy(reply) if paper else " ".join(_tokens(" ".join(_opening(reply)[:1])))
+    if paper:
+        return _bare("".join(_sentences(reply)[-1:]))
+    *before, rest = _CUE.split(_plain(_spoken(reply)))
+    return "".join(_sentences(rest)[:1] if before else _sentences(rest)[-1:])
+
+
+def _accepted(answers: Sequence[str]) -> Sequence[str]:
+    answers = [answers] if isinstance(answers, str) else list(answers)  # a text is one answer
+    if not answers or not all(isinstance(answer, str) for answer in answers):
+        raise ValueError(f"a metric needs one or more answers, as text, not {answers!r:.60}")
+    return answers
+
+
+def _best(
+    compare: Callable[[_Tokens, _Tokens], float],
+    reply: str,
+    answers: Sequence[str],
+    paper: bool,
+    or_whole: bool = False,
+) -> float:
+    """Compare each answer with as many of the reply's first sentences as the answer has."""
+    if paper:
+        words = _legacy(reply).split()
+        return max(float(compare(words, _legacy(a).split())) for a in _accepted(answers))
+    sentences, best = _opening(reply), 0.0
+    whole = [_tokens(" ".join(sentences)), _tokens(_spoken(reply))] if or_whole else []
+    for answer in _accepted(answers):
+        want = _tokens(answer)
+        for got in [_tokens(" ".join(sentences[: len(_sentences(answer))])), *whole]:
+            if "and" not in want:  # "cat and dog" lists cat, dog
+                got = [token for token in got if token != "and"]
+            best = max(best, float(compare(got, want)) if got and want else 0.0)
+    return best
+
+
+def _bare(text: str) -> str:
+    return text.lower().replace("-", " ").translate(str.maketrans("", "", string.punctuation))
+
+
+def _legacy(text: str) -> str:
+    for filler in (" and ", "Sentence 1:", "Sentence 2:"):
+        text = text.replace(filler, " ")
+    return _bare(text.strip().split("\n")[0].split(".")[0])
+
+
+def _spoken(reply: str) -> str:
+    """A reasoning model's reply without its thinking, which may have been cut off."""
+    return reply.rpartition("</think>")[2].partition("<think>")[0]
+
+
+def _sentences(text: str) -> list[str]:
+    return [piece.strip() for piece in _SENTENCE_END.split(text) if piece.strip(" \t\r*`")]
+
+
+def _opening(reply: str) -> list[str]:
+    """The reply's sentences, without an "Answer:" label or list numbers."""
+    return _sentences(_LIST_MARK.sub("", _LABEL.sub(" ", _spoken(reply))))
+
+
+def _plain(text: str) -> str:
+    """One spelling for accents, wide letters, apostrophes, minus signs and thousands."""
+    text = unicodedata.normalize("NFKC", text).replace("’", "'").replace("−", "-")
+    return re.sub(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?!,?\d)", lambda m: m[0].replace(",", ""), text)
+
+
+def _tokens(text: str) -> _Tokens:
+    """Lower-case words and signed numbers; a text of punctuation alone keeps its characters."""
+    text = _plain(text).casefold()
+    marks = {ord(c): " " for c in set(text) if c > "~" and unicodedata.category(c)[0] == "P"}
+    words = _TOKEN.findall(text.translate(marks).replace("'", ""))
+    if any(c.isalnum() for c in text):
+        return words
+    return list("".join(text.split()).rstrip(".") or text.strip())
+
+
+def _contains(tokens: _Tokens, part: _Tokens) -> bool:
+    return bool(part) and f" {' '.join(part)} " in f" {' '.join(tokens)} "
+
+
+def _chooses(said: str, answer: str) -> bool:
+    """Whether a conclusion picks this answer, judged by the answer's kind."""
+    got, want = _tokens(said), _tokens(answer)
+    if not want or got == want:
+        return bool(want)
+    if _REFUSAL.search(said):
+        return False
+    if re.fullmatch(r"\([A-Za-z]\)|[A-Z]", answer):
+        named = re.findall(r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b", said)
+        named = named or re.findall(r"^\W*([A-Z])[.):]|^\W*\(([a-z])\)(?!.*\(\w\))", said)
+        named += re.findall(r"\b(?:or|and) ([A-Z])(?:\W*$)()", said) if named else []
+        return {"".join(letter).lower() for letter in named} == set(want)
+    if re.fullmatch(r"[][(){}<>\s]+", answer):
+        return re.findall(r"[][(){}<>]", said) == want
+    if _contains(got, ["or", *want]) or _contains(got, [*want, "or"]):  # a hedge picks nothing
+        return False
+    if re.fullmatch(_NUMBER, answer):
+        return [token for token in got if re.fullmatch(_NUMBER, token)][-1:] == want
+    if len(want) == 1 and want[0] in _OPPOSITE:
+        words = _tokens(re.sub(r"\bno +(?!because\b)(?=\w)", "", said, flags=re.I))  # "no idea"
+        verdicts = {
+            _OPPOSITE[word] if {"not", "isnt"} & set(words[max(i - 2, 0) : i]) else word
+            for i, word in enumerate(words)
+            if word in (want[0], _OPPOSITE[want[0]])
+        }
+        return verdicts == set(want)
+    return _contains(got, want) and not _contains(got, ["not", *want])
