@@ -90,9 +90,10 @@ class _MeteredServer:
     def aggregate(self, uploads: Sequence[Any]) -> Any:
         message = self.server.aggregate(uploads)
         self.ledger.communication_rounds += 1
+        stated = getattr(message, "floats", self.floats)  # a broadcast may state its own size
         for upload in uploads:  # each party that uploads also receives the broadcast
-            floats = self.floats or sum(np.size(x) for x in (*upload, *message) if x is not None)
-            self.ledger.bytes += 8 * floats
+            floats = stated or sum(np.size(x) for x in (*upload, *message) if x is not None)
+            self.ledger.bytes += 8 * int(floats)
         return message
 
 

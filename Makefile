@@ -1,0 +1,34 @@
+# Each target installs what it needs into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test test-deep mutate lint federation
+.PRECIOUS: .venv/has-%
+
+run: .venv/has-base  ## the bundled experiment
+	@$(BIN)/fedpob
+
+test: .venv/has-test  ## tests of the models and flower extras skip unless those are installed
+	$(BIN)/pytest
+
+test-deep: .venv/has-test  ## the claims, on 100 times as many examples
+	FEDPOB_TEST_DEPTH=100 $(BIN)/pytest -m claim
+
+mutate: .venv/has-test .venv/has-mutate  ## mutation testing of fedpob.py and fedone.py
+	$(BIN)/python tools/mutate.py
+
+lint: .venv/has-lint .venv/has-test .venv/has-flower
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	tools/typecheck.sh
+
+federation: .venv/has-flower  ## three Flower nodes on this machine
+	$(BIN)/python examples/flower/launch.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedpob needs Python 3.11 or newer: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.$(if $(filter base,$*),,[$*])'
+	@touch $@
