@@ -8,7 +8,6 @@ take the reference's arguments and messages. In the messages they send, each W i
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +20,10 @@ import fedpob
 from fedpob import (
     Array,
     Broadcast,
-    Last,
     PrefBroadcast,
     PrefUpload,
-    Trigger,
     Upload,
     _array,
-    _choice,
     _duel,
     _integer,
     _positive,
@@ -155,7 +151,7 @@ class Norms:
         if close.any():
             z = self._V.whiten(self._u[close] - self._u[p])
             q[close] = np.maximum(_squares(z) - _squares(z @ self._V.F.T), 0)
-        return np.sqrt(q / self._V.lam)
+        return np.asarray(np.sqrt(q / self._V.lam))
 
 
 # ---- Algorithms 1 and 2 ------------------------------------------------------------------------
@@ -189,48 +185,37 @@ class _Ridge:
         return True
 
 
-class Agent:
+class Agent(fedpob.Agent):
     """`fedpob.Agent`, without a d × d matrix of its own."""
 
-    def __init__(
-        self,
-        arms: ArrayLike,
-        *,
-        lam: float = 1.0,
-        nu: float = 0.3,
-        D: float = 10.0,
-        trigger: Trigger = "stale",
-        last: Last = "synced",
-        repeats: bool = True,
-    ) -> None:
-        self.u = _array("arms", arms, None, None)
-        self.lam, self.nu = _positive("lam", lam), _positive("nu", nu, or_zero=True)
-        self.D = D if D in (np.inf, -np.inf) else float(_array("the threshold D", D))
-        self.trigger, self.last = _choice("trigger", trigger, Trigger), _choice("last", last, Last)
-        self.repeats = repeats
-        n, d = self.u.shape
-        self.W_sync, self.b_sync, self.b_new = Gram(np.empty((0, d))), np.zeros(d), np.zeros(d)
-        self.t_last, self.played = 0, np.zeros(n, dtype=bool)
-        self.trigger_value, self.request = 0.0, False
+    W_sync: Any
+
+    def __init__(self, arms: ArrayLike, **settings: Any) -> None:
+        u = _array("arms", arms, None, None)
+        super().__init__(u[:, :1], **settings)  # one column, so that its matrices are 1 × 1
+        del self.W_new, self.V_last
+        self.u, self.W_sync = u, Gram(u[:0].copy())
+        self.b_sync, self.b_new = np.zeros(u.shape[1]), np.zeros(u.shape[1])
         self._logdet_last, self._plays = 0.0, Counter[int]()  # the plays since the last upload
-        self._norms = Norms(self.u, self.lam)
+        self._norms = Norms(u, self.lam)
         self._ridge: _Ridge | None = None  # None: out of date
 
-    @property
-    def W_new(self) -> Gram:
-        return Gram(self.u[list(self._plays)] * np.sqrt(list(self._plays.values()))[:, None])
+    def _W_new(self) -> Any:
+        X = self.u[list(self._plays)] * np.sqrt(list(self._plays.values()))[:, None]
+        return Gram(X[X.any(axis=1)])  # a zero row must leave log det V as it is, to the last bit
 
     def _current(self) -> _Ridge:
         if self._ridge is None:
-            self._norms.follow(self.W_sync.plus([self.W_new]) if self._plays else self.W_sync)
+            self._norms.follow(self.W_sync.plus([self._W_new()]) if self._plays else self.W_sync)
             self._ridge = _Ridge(self._norms, self.b_sync + self.b_new)
         return self._ridge
+
+    def V(self) -> Array:
+        return np.asarray(self.lam * np.eye(len(self.b_new)) + self.W_sync + self._W_new())
 
     def ucb(self) -> tuple[Array, Array]:
         ridge = self._current()
         return ridge.mean.copy(), self.nu * np.sqrt(np.maximum(ridge.variance, 0))
-
-    select, wants_sync = fedpob.Agent.select, fedpob.Agent.wants_sync
 
     def observe(self, t: int, p: int, s: float) -> None:
         t, p = _integer("t", t, max(1, self.t_last)), _integer("the row", p, 0, len(self.u) - 1)
@@ -246,8 +231,7 @@ class Agent:
             self._ridge = None
 
     def upload(self) -> Upload:
-        W_new: Any = self.W_new
-        message = Upload(W_new, self.b_new)
+        message = Upload(self._W_new(), self.b_new)
         self._plays, self.b_new, self._ridge = Counter(), np.zeros(len(self.b_new)), None
         return message
 
@@ -311,9 +295,8 @@ class PrefAgent(fedpob.PrefAgent):
     W_sync: Any
     W_new: Any
 
-    @wraps(fedpob.PrefAgent.__init__)
-    def __init__(self, *args: Any, **settings: Any) -> None:
-        super().__init__(*args, **settings)
+    def __init__(self, arms: ArrayLike, theta0: ArrayLike, **settings: Any) -> None:
+        super().__init__(arms, theta0, **settings)
         self.W_sync = self.W_new = Gram(self.X)
         self._norms = Norms(self.u, self.lam)
         self._history = _History({}, self.X, np.empty((0, 0)), self.omega, self.omega)
@@ -375,7 +358,7 @@ class PrefAgent(fedpob.PrefAgent):
                 break
             y = y - step
             if move < 1e-6:  # the error is its square
-                return self.theta + (y - start) @ Q
+                return np.asarray(self.theta + (y - start) @ Q)
         return self.theta + (fedpob.newton(f, gradient, hessian, y) - start) @ Q
 
     def upload(self) -> PrefUpload:
