@@ -178,7 +178,7 @@ def _best(
     rounds: Sequence[fedpob.Round],
 ) -> dict[str, Any]:
     """An agent's best observed prompt or, under preference feedback, the one it recommends."""
-    seen = [(r.queries[a], r.feedback[a]) for r in rounds if a in r.queries]
+    seen = [(r.queries[a], r.feedback[a]) for r in rounds if r.feedback.get(a) is not None]
     if not seen:
         return {"row": None, "prompt": None, "score": None}
     if method.query == "texts":

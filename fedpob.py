@@ -373,10 +373,14 @@ def play_round(
     feedback: Feedback,
     active: Sequence[int] | None = None,
 ) -> Round:
-    """Round t for the `active` agents (default: all). Without a server, nobody syncs."""
+    """Round t for the `active` agents (default: all). Without a server, nobody syncs.
+
+    An agent whose feedback is None sits the round out.
+    """
     active = range(len(agents)) if active is None else active
     queries = {a: agents[a].select(t) for a in active}
     answers = {a: feedback(t, a, queries[a]) for a in active}  # Alg. 1, line 6; Alg. 3, line 5
+    active = [a for a in active if answers[a] is not None]
     for a in active:
         agents[a].observe(t, queries[a], answers[a])
     exchanges = 0
