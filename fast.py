@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import cholesky, solve_triangular
-from scipy.linalg.lapack import dposv
+from scipy.linalg import cholesky
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dposv, dtrtri
 from scipy.special import expit
 
 import fedpob
@@ -43,18 +44,17 @@ def _squares(A: Array) -> Array:
 
 
 class _Inverse(NamedTuple):
-    """V⁻¹ = R⁻¹(I - FᵀF)R⁻ᵀ / λ: a Cholesky factor (None for I), and the updates since."""
+    """V⁻¹ = S(I - FᵀF)Sᵀ / λ: an inverted Cholesky factor (None for I), and updates since."""
 
     lam: float
-    R: Array | None
+    S: Array | None
     F: Array
     logdet: float = 0.0  # of V / λ
     previous: Array | None = None  # the F that this one extends
 
     def whiten(self, U: Array) -> Array:
-        if self.R is None:
-            return U
-        return np.asarray(solve_triangular(self.R, U.T, trans="T", check_finite=False)).T
+        """US, at half the cost of a full product."""
+        return U if self.S is None else dtrmm(1, self.S, U.T, trans_a=True).T.reshape(U.shape)
 
     def shrink(self, Z: Array) -> Array:
         return Z - (Z @ self.F.T) @ self.F
@@ -66,9 +66,9 @@ class _Inverse(NamedTuple):
             return None
         H = self.shrink(Z)
         L = np.linalg.cholesky(np.eye(len(X)) + H @ Z.T / self.lam)
-        F = solve_triangular(L, H, lower=True, check_finite=False) / math.sqrt(self.lam)
+        F = dtrtri(L, lower=True)[0] @ H / math.sqrt(self.lam)
         logdet = self.logdet + 2 * float(np.log(L.diagonal()).sum())
-        return _Inverse(self.lam, self.R, np.concatenate([self.F, F]), logdet, self.F)
+        return _Inverse(self.lam, self.S, np.concatenate([self.F, F]), logdet, self.F)
 
 
 class Gram:
@@ -107,8 +107,8 @@ class Gram:
             if V is not None and k < len(self._X):
                 V = V.plus(self._X[k:])
             if V is None:
-                R = cholesky(lam * np.eye(d) + np.asarray(self)) / math.sqrt(lam)
-                V = _Inverse(lam, R, np.empty((0, d)), 2 * float(np.log(R.diagonal()).sum()))
+                S = dtrtri(cholesky(np.eye(d) + np.asarray(self) / lam))[0]
+                V = _Inverse(lam, S, np.empty((0, d)), -2 * float(np.log(S.diagonal()).sum()))
             self._inverses[lam] = V
         return self._inverses[lam]
 
@@ -124,7 +124,7 @@ class Norms:
 
     def __init__(self, u: Array, lam: float) -> None:
         self._u, self._V = u, _Inverse(lam, None, np.empty((0, u.shape[1])))
-        self._Z = u  # uR⁻¹
+        self._Z = u  # uS
         self._q = self._scale = _squares(u)  # λuᵀV⁻¹u: now, and before the updates F
 
     def follow(self, W: Gram | Array) -> None:

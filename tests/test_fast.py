@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import fedpob
-from fedpob import experiments, fast
+from fedpob import conformance, experiments, fast
 from fedpob.tasks import Table
 
 SEEDS = st.integers(0, 2**32)
@@ -112,6 +113,27 @@ def test_pref_agents_follow_the_reference(solver, lam, seed, settings):
                 assert pair == theirs.select(t)
             ours.observe(t, pair, omega), theirs.observe(t, pair, omega)
         exchange(t, teams, servers, active, lam)
+
+
+@pytest.mark.parametrize(
+    ("score", "pref"),
+    [
+        ({}, {}),
+        ({"trigger": "fresh", "last": "initial", "repeats": False}, {"solver": "gd"}),
+        ({"trigger": "fresh"}, {"duels": "all", "self_duels": False, "solver": "adam"}),
+    ],
+)
+def test_the_classes_pass_verify(score, pref):
+    agent, pref_agent = partial(fast.Agent, **score), partial(fast.PrefAgent, **pref)
+    parts = {
+        "fedpob-agent": agent,
+        "fedpob-server": fast.Server,
+        "fedpob-loop": (agent, fast.Server, fedpob.play_round),
+        "pref-agent": pref_agent,
+        "pref-server": fast.PrefServer,
+        "pref-loop": (pref_agent, fast.PrefServer, fedpob.play_round),
+    }
+    assert conformance.check(parts, readings=score | pref)["result"] == "pass"
 
 
 def unit_rows(n, d, seed=0):
