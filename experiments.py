@@ -32,7 +32,7 @@ from fedpob import (
 from fedpob.methods import Method, Setup
 from fedpob.tasks import Table, read_tables
 
-FORMAT = 1  # of run records; see docs/formats.md
+FORMAT = 1  # of run records; see docs/replay.md
 Run = dict[str, Any]
 Watch = Callable[[int, int, AgentLike, Any, Any], Callable[[], None]]
 
