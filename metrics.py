@@ -13,12 +13,14 @@ from typing import Protocol
 
 _Tokens = list[str]
 
-_SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!^[A-Z]\.)\s|(?<=[。！？])", re.M)
+_SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!Mrs\.)\s|(?<=[。！？])")
 _LABEL = re.compile(r"\A[\s*#]*(?:final answer|answer|output)[ *]*:|Sentence [12]:", re.I)
-_LIST_MARK = re.compile(r"^ *\d{1,2}[.)] +(?=\S)", re.M)
 _CUE = re.compile(r"\banswer(?: is\b|\**:)[\s:*]*", re.I)
-_REFUSAL = re.compile(r"\bI(?: cannot| can't| (?:do not|don't) know|(?: am|'m) (?:not|unable))\b")
-_NUMBER = r"(?:(?<![\w)])-|(?<![\w.]))(?:\d+(?:\.\d+)*|\.\d+)(?!\w)"
+_REFUSAL = re.compile(
+    r"\bI(?: cannot| can't| (?:do not|don't) know|(?: am|'m) not)\b|\b([Uu]nable to|whether)\b"
+)
+_NO_IDEA = re.compile(r"\bno +(?!(?:because|i|it|s?he|we|you|th(?:e|ey|is|at))\b)(?=\w)", re.I)
+_NUMBER = r"(?:(?<![a-z\d)])-|(?<![a-z\d.]))(?:\d+(?:\.\d+)*|\.\d+)"  # 5-3 has no sign
 _HAN_KANA = r"\u3040-\u30ff\u3400-\u9fff"  # written without spaces: each character is a token
 _TOKEN = re.compile(rf"{_NUMBER}|[+<>={_HAN_KANA}]|[^\s!-/:-@\[-`{{-~{_HAN_KANA}]+#?")
 _OPPOSITE = {"yes": "no", "true": "false", "valid": "invalid"}
@@ -85,7 +87,9 @@ def extract(reply: str, metric_name: str, *, paper: bool = False) -> str:
     if paper:
         return _bare("".join(_sentences(reply)[-1:]))
     *before, rest = _CUE.split(_plain(_spoken(reply)))
-    return "".join(_sentences(rest)[:1] if before else _sentences(rest)[-1:])
+    if before:
+        return "".join(_sentences(rest)[:1])
+    return "".join(_sentences(re.sub(r"(?m)^([A-Z])\. ", r"\1) ", rest))[-1:])  # "B. Paris" is one
 
 
 def _accepted(answers: Sequence[str]) -> Sequence[str]:
@@ -107,10 +111,10 @@ def _best(
         words = _legacy(reply).split()
         return max(float(compare(words, _legacy(a).split())) for a in _accepted(answers))
     sentences, best = _opening(reply), 0.0
-    whole = [_tokens(" ".join(sentences)), _tokens(_spoken(reply))] if or_whole else []
-    for answer in _accepted(answers):
-        want = _tokens(answer)
-        for got in [_tokens(" ".join(sentences[: len(_sentences(answer))])), *whole]:
+    for answer in map(_opening, _accepted(answers)):
+        want = _tokens(" ".join(answer))
+        for n in {len(answer), len(sentences)} if or_whole else {len(answer)}:
+            got = _tokens(" ".join(sentences[:n]))
             if "and" not in want:  # "cat and dog" lists cat, dog
                 got = [token for token in got if token != "and"]
             best = max(best, float(compare(got, want)) if got and want else 0.0)
@@ -138,12 +142,16 @@ def _sentences(text: str) -> list[str]:
 
 def _opening(reply: str) -> list[str]:
     """The reply's sentences, without an "Answer:" label or list numbers."""
-    return _sentences(_LIST_MARK.sub("", _LABEL.sub(" ", _spoken(reply))))
+    text = _LABEL.sub(" ", _spoken(reply)).strip()
+    # "1. cat" is a list, but "1. That is the sum." starts with its answer.
+    if re.match(r"1[.)] ", text) and (re.search(r"\n *2[.)] ", text) or text[-1] not in ".!"):
+        text = re.sub(r"(?m)^ *\d+[.)] ", "", text)
+    return _sentences(text) or [_spoken(reply)]
 
 
 def _plain(text: str) -> str:
     """One spelling for accents, wide letters, apostrophes, minus signs and thousands."""
-    text = unicodedata.normalize("NFKC", text).replace("’", "'").replace("−", "-")
+    text = unicodedata.normalize("NFKC", text).translate(str.maketrans("’−–", "'--"))
     return re.sub(r"(?<![\d,.])\d{1,3}(?:,\d{3})+(?!,?\d)", lambda m: m[0].replace(",", ""), text)
 
 
@@ -169,10 +177,12 @@ def _chooses(said: str, answer: str) -> bool:
     if _REFUSAL.search(said):
         return False
     if re.fullmatch(r"\([A-Za-z]\)|[A-Z]", answer):
+        said = re.sub(r"\bnot (?:option )?\(?[A-Z]\b", "", said)
         named = re.findall(r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b", said)
-        named = named or re.findall(r"^\W*([A-Z])[.):]|^\W*\(([a-z])\)(?!.*\(\w\))", said)
-        named += re.findall(r"\b(?:or|and) ([A-Z])(?:\W*$)()", said) if named else []
-        return {"".join(letter).lower() for letter in named} == set(want)
+        named = named or re.findall(r"^\W*([A-Z])(?:[,.):]|$)|\bis \**([A-Z])\W*$", said)
+        named = named or re.findall(r"\(([a-z])\)", said)
+        rivals = re.findall(r"(?:\bor|\band|,) ([A-HJ-Z])\b", said) if named else []
+        return {"".join(letter).lower() for letter in named + rivals} == set(want)
     if re.fullmatch(r"[][(){}<>\s]+", answer):
         return re.findall(r"[][(){}<>]", said) == want
     if _contains(got, ["or", *want]) or _contains(got, [*want, "or"]):  # a hedge picks nothing
@@ -180,7 +190,7 @@ def _chooses(said: str, answer: str) -> bool:
     if re.fullmatch(_NUMBER, answer):
         return [token for token in got if re.fullmatch(_NUMBER, token)][-1:] == want
     if len(want) == 1 and want[0] in _OPPOSITE:
-        words = _tokens(re.sub(r"\bno +(?!because\b)(?=\w)", "", said, flags=re.I))  # "no idea"
+        words = _tokens(_NO_IDEA.sub("", said))
         verdicts = {
             _OPPOSITE[word] if {"not", "isnt"} & set(words[max(i - 2, 0) : i]) else word
             for i, word in enumerate(words)

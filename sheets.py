@@ -15,6 +15,7 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ MAX_BYTES = 50_000_000  # of a file, and of a workbook once unpacked
 MAX_ROWS = 200_000
 MAX_CELLS = 5_000_000
 _TOP = 20  # the header is among this many first rows
+_NONE = "\x1f"  # as a separator, for a file of one column
+_FOREIGN = (b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"PAR1\x15", b"%PDF", b"\x1f\x8b", b"{\\rtf")
 _GUARDED = re.compile(r"'*(?:\s*[=+@-]|[\t\r])")  # starts a formula, after any apostrophes
 
 _Row = tuple[str, list[Any]]  # its place ("line 3"), and its cells
@@ -45,6 +48,7 @@ class _Sheet:
     path: Path
     columns: list[str]  # empty if no header was found; `rows` then has every row
     rows: list[_Row]
+    keyed: bool = False  # JSON objects with the wrong keys; `rows` then has just those keys
 
     def error(self, row: _Row, cause: str) -> ValueError:
         return ValueError(f"{self.path}, {row[0]}: {cause}")
@@ -103,15 +107,14 @@ def _read(path: Path, is_header: _IsHeader, unwrap: Callable[[Any], Any]) -> _Sh
     data, suffix = _bytes(path), path.suffix.lower()
     if data.startswith(b"PK\3\4"):
         return _workbook(path, data, is_header)
-    if data.startswith(
-        (b"\xd0\xcf\x11\xe0", b"\x93NUMPY", b"PAR1", b"%PDF", b"\x1f\x8b", b"{\\rtf")
-    ):
+    if data.startswith(_FOREIGN):
         raise ValueError(f"{path} is in another format, or locked; save it as CSV, JSON or xlsx")
     text = _decode(path, data)
     if not text.strip():
         raise _OtherFile(f"{path} is empty")
     if suffix == ".xlsx":
-        _notice(f"{path} is not a workbook, so read as text")
+        raise ValueError(f"{path} is not an xlsx workbook; if it is text, name it .csv")
+    _limit(path, max(map(text.count, ",;\t|\n")), MAX_CELLS, "cells")  # before any is built
     if suffix in (".json", ".jsonl", ".ndjson") or (not suffix and text.lstrip()[0] in "[{"):
         return _json(path, text, is_header, unwrap)
     return _delimited(path, text, is_header)
@@ -137,9 +140,19 @@ def _gather(path: Path, rows: Iterable[_Row]) -> list[_Row]:
     return kept
 
 
+def _top(rows: list[_Row], is_header: _IsHeader) -> int | None:
+    """Where the header is. One that tops several columns beats a title such as "Prompts"."""
+
+    def wide(i: int) -> bool:
+        return sum(map(_filled, rows[i][1])) > 1 and all(len(c) > 1 for _, c in rows[i:_TOP])
+
+    found = [i for i, row in enumerate(rows[:_TOP]) if is_header(_names(row[1]))]
+    return max(found, key=wide, default=None)
+
+
 def _headed(path: Path, rows: list[_Row], is_header: _IsHeader, ragged: bool = False) -> _Sheet:
     """Find the header, and fit the rows below it to its width."""
-    top = next((i for i, row in enumerate(rows[:_TOP]) if is_header(_names(row[1]))), None)
+    top = _top(rows, is_header)
     if top is None:
         return _Sheet(path, [], rows)
     if top:
@@ -172,37 +185,43 @@ def _split(path: Path, text: str, separator: str, **dialect: Any) -> Iterator[_R
 
 
 def _delimited(path: Path, text: str, is_header: _IsHeader) -> _Sheet:
-    separators, suffix = ",;\t|", path.suffix.lower()
+    separators = ",;\t|"
     if hint := re.match(r'"?sep=([^\n" ])"?[,;\t]*(?=\n)', text, re.I):
         separators, text = hint[1], text[hint.end() :]
-    plain = suffix not in (".csv", ".tsv") and not hint  # a header must then come first
-    headers = []
-    for separator in separators:
-        rows = (row for row in islice(_split(path, text, separator), 1000) if "".join(row[1]))
-        found = (c for _, c in islice(rows, 1 if plain else _TOP) if is_header(_names(c)))
-        headers.append((len(next(found, [])), separator))
-    width, separator = max(headers, key=lambda header: header[0])
-    if width == 0 and plain:
-        lines = ((f"line {n}", [line]) for n, line in enumerate(io.StringIO(text), 1))
-        return _Sheet(path, [], _gather(path, lines))
-    if width == 0:  # the columns of a file without a header; a list of sentences has one
-        tops = {s: [c for _, c in islice(_split(path, text, s), _TOP) if c] for s in separators}
-        even = [s for s, top in tops.items() if top and min(map(len, top)) > 1]
-        return _Sheet(path, [], _gather(path, _cells(path, text, even[0] if even else "\x1f")))
-    # One column has no separator, so its commas are text.
-    return _headed(path, _cells(path, text, separator if width > 1 else "\x1f"), is_header)
+    # The separator is the one under which a header appears.
+    tops = {s: _gather(path, islice(_split(path, text, s), 5 * _TOP)) for s in separators}
+    widths = {s: [len(cells) for _, cells in rows] for s, rows in tops.items()}
+    found = {s: top for s, rows in tops.items() if (top := _top(rows, is_header)) is not None}
+    if path.suffix.lower() not in (".csv", ".tsv") and not hint:
+        # A text file is a list of lines, unless it opens with a header that the next line fits.
+        heading = text.strip().partition("\n")[0].strip()[-1] not in ".:?!"
+        found = {s: 0 for s in found if heading and not found[s] and len(set(widths[s][:2])) == 1}
+        if max((widths[s][0] for s in found), default=1) == 1:
+            lines = ((f"line {n}", [line]) for n, line in enumerate(io.StringIO(text), 1))
+            rows = _gather(path, lines)
+            return _headed(path, rows, is_header) if found else _Sheet(path, [], rows)
+    if found:
+        best = max(found, key=lambda s: widths[s][found[s]])
+        single = widths[best][found[best]] == 1  # one column has no separator: its commas are text
+        return _headed(path, _cells(path, text, _NONE if single else best), is_header)
+    even = (s for s in separators if min(widths[s], default=0) > 1)
+    try:
+        return _Sheet(path, [], _cells(path, text, next(even, _NONE)))
+    except ValueError as error:
+        raise _OtherFile(error) from None
 
 
 def _cells(path: Path, text: str, separator: str) -> list[_Row]:
     try:
         return _gather(path, _split(path, text, separator, strict=True))
-    except ValueError as error:
+    except ValueError:
         # Tabs and single columns are often written without quoting: "Hi," she said.
-        if separator not in "\t\x1f" or "quote" not in str(error):
+        if separator not in ("\t", _NONE):
             raise
         rows = _gather(path, _split(path, text, separator, quoting=csv.QUOTE_NONE))
         if any(c.startswith('"') and c.count('"') % 2 for _, cells in rows for c in cells):
             raise
+        _notice(f"{path} does not quote its cells, so every quotation mark was kept as text")
         return rows
 
 
@@ -242,10 +261,9 @@ def _json(path: Path, text: str, is_header: _IsHeader, unwrap: Callable[[Any], A
             raise ValueError(f"{path}, {place}: expected an object, not {value!r:.60}")
     keys = list(dict.fromkeys(key for _, record in items for key in record))
     if not is_header(_names(keys)):
-        return _Sheet(path, [], [("keys", keys)] * (len(keys) > 1) or [("keys", [*keys, "..."])])
+        return _Sheet(path, [], [("keys", keys)], keyed=True)
     _limit(path, len(keys) * len(items), MAX_CELLS, "cells")
-    rows = ((place, [record.get(key) for key in keys]) for place, record in items)
-    return _Sheet(path, _names(keys), _gather(path, rows))
+    return _Sheet(path, _names(keys), [(p, [r.get(key) for key in keys]) for p, r in items])
 
 
 def _records(doc: Any, is_header: _IsHeader) -> list[Any]:
@@ -269,38 +287,43 @@ def _records(doc: Any, is_header: _IsHeader) -> list[Any]:
 
 
 def _workbook(path: Path, data: bytes, is_header: _IsHeader) -> _Sheet:
-    from openpyxl import load_workbook
-
-    def cells(page: Any, written: Any) -> Iterator[_Row]:
-        page.reset_dimensions()  # the stated size is often wrong
-        written.reset_dimensions()
-        for n, (row, sources) in enumerate(zip(page.rows, written.rows, strict=True), 1):
-            yield f"row {n}", [_shown(*pair) for pair in zip(row, sources, strict=True)]
-
     try:
-        size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
-        _limit(path, size, MAX_BYTES, "bytes once unpacked")
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            saved, formulas = (
-                load_workbook(io.BytesIO(data), read_only=True, data_only=values).worksheets
-                for values in (True, False)
-            )
-            pages = {
-                page.title: _gather(path, cells(page, written))
-                for page, written in zip(saved, formulas, strict=True)
-                if page.sheet_state == "visible"
-            }
+        with zipfile.ZipFile(io.BytesIO(data)) as parts, warnings.catch_warnings(action="ignore"):
+            _limit(path, sum(p.file_size for p in parts.infolist()), MAX_BYTES, "bytes unpacked")
+            xml = [parts.read(name) for name in parts.namelist() if "worksheets/" in name]
+            _limit(path, max(page.count(b"</row>") for page in xml) - 1, MAX_ROWS, "rows")
+            pages = _pages(data, formulas=any(b"<f" in page for page in xml))
+            tops = {title: _gather(path, islice(rows(), 5 * _TOP)) for title, rows in pages.items()}
+            titles = [title for title, top in tops.items() if _top(top, is_header) is not None]
+            titles = titles or [title for title, top in tops.items() if top]
+            rows = _gather(path, pages[titles[0]]()) if titles else []
     except Exception as error:  # a damaged workbook can raise nearly anything
-        if str(error).startswith(str(path)):
+        if str(error).startswith(f"{path} has more than"):
             raise
         raise ValueError(f"{path} is not a readable xlsx workbook ({error!r:.80})") from None
-    fits = [t for t, rows in pages.items() if any(is_header(_names(r[1])) for r in rows[:_TOP])]
-    titles = fits or [title for title, rows in pages.items() if rows]
-    if not titles:
+    if not rows:
         raise _OtherFile(f"{path} is empty")
     if len(titles) > 1:
         _notice(f"{path}: read the sheet {titles[0]!r}, and passed over {titles[1:]}")
-    return _headed(path, pages[titles[0]], is_header, ragged=True)
+    return _headed(path, rows, is_header, ragged=True)
+
+
+def _pages(data: bytes, formulas: bool) -> dict[str, Callable[[], Iterator[_Row]]]:
+    """A row reader for each visible sheet. Only a second pass tells a formula from a blank."""
+    from openpyxl import load_workbook
+
+    def rows(*views: Any) -> Iterator[_Row]:
+        for view in views:
+            view.reset_dimensions()  # the stated size is often wrong
+        for n, row in enumerate(zip(*(view.rows for view in views), strict=True), 1):
+            yield f"row {n}", [_shown(*pair) for pair in zip(row[0], row[-1], strict=True)]
+
+    passes = (True, False) if formulas else (True,)
+    books = [
+        load_workbook(io.BytesIO(data), read_only=True, data_only=p).worksheets for p in passes
+    ]
+    visible = [views for views in zip(*books, strict=True) if views[0].sheet_state == "visible"]
+    return {views[0].title: partial(rows, *views) for views in visible}
 
 
 def _shown(cell: Any, source: Any) -> str | ValueError | None:
@@ -358,11 +381,18 @@ def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[A
     """Write a CSV file in which no text is a formula. Our readers take the guard off again."""
 
     def guard(cell: Any) -> Any:
-        risky = isinstance(cell, str) and _GUARDED.match(cell)
-        return f"'{cell}" if risky and not re.fullmatch(r"-\d+(\.\d+)?", cell) else cell
+        if not isinstance(cell, str) or re.fullmatch(r"-\d+(\.\d+)?", cell):
+            return cell
+        return "'" * bool(_GUARDED.match(cell)) + re.sub("\r\n?", "\n", cell)
 
     out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows(map(guard, row) for row in [header, *rows])
+    minimal = csv.writer(out, lineterminator="\n")
+    quoted = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    for row in [header, *rows]:
+        cells = [guard(cell) for cell in row]
+        # Some spreadsheets split at semicolons and tabs too.
+        risky = any(isinstance(cell, str) and re.search("[;\t]", cell) for cell in cells)
+        (quoted if risky else minimal).writerow(cells)
     text = out.getvalue()
     write_text(path, text if text.isascii() else "\ufeff" + text)  # Excel needs the mark
 

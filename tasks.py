@@ -15,21 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from fedpob.sheets import (
-    _filled,
-    _limit,
-    _names,
-    _notice,
-    _OtherFile,
-    _read,
-    _Sheet,
-    _Shown,
-    printable,
-    write_csv,
-    write_text,
-)
 
-from fedpob import Array
+from fedpob import Array, sheets
+from fedpob.sheets import _filled, _notice, _OtherFile, _Sheet, printable, write_csv, write_text
 
 __all__ = ["Example", "Pool", "Table", "read_examples", "read_pool", "read_tables"]
 __all__ += ["default_metric", "printable", "write_csv", "write_text"]
@@ -38,24 +26,21 @@ MAX_NUMBERS = 100_000_000  # in a file of embeddings
 
 # Column names, best first, as `_key` spells them. A plural also counts.
 _INPUTS = ("input", "question", "text", "sentence", "query", "problem", "review", "prompt")
-_ANSWERS = ("answer", "output", "target", "label", "expected", "expectedoutput", "expectedanswer")
-_ANSWERS += ("correctanswer", "groundtruth", "gold", "reference", "completion", "response")
-_PROMPTS = ("prompt", "instruction", "template", "prompttext", "systemprompt", "candidate", "text")
-_INDEX = re.compile(r"|unnamed\d*|(prompt|row)?(id|idx|index|no|nr|num|number)|row|level0")
-_NO_MODEL = re.compile(
-    r"(n|rank|round|agent|seed|note|comment|remark|date|year|version|length|count|cost|std|stderr"
-    r"|(n|num|prompt)?(token|example|call|word|char)|latency(ms)?|time|timestamp)s?"
+_ANSWERS = (
+    *("answer", "output", "target", "label", "expected", "expectedoutput", "expectedanswer"),
+    *("correctanswer", "groundtruth", "gold", "reference", "completion", "response"),
 )
-_NO_SCORE = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|null|none|-|#.*", re.I)
+_PROMPTS = ("prompt", "instruction", "template", "prompttext", "systemprompt", "candidate")
+_INDEX = re.compile(r"unnamed\d*|(prompt|row)?(id|idx|index|no|nr|num|number)|row|level0")
+_NO_MODEL = re.compile(
+    r"(n|rank|round|agent|seed|note|comment|remark|date|year|version|length|count|cost|std"
+    r"|stderr|(n|num|prompt)?(token|example|call|word|char)|latency(ms)?|time|timestamp)s?"
+)
+_NUMBER = re.compile(r"([-+−]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?)\s*%?")
+_NO_SCORE = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|null|none|-|#\S+|cell [A-Z]+\d+ .*", re.I)
+_SUMMARY = ("total", "grandtotal", "average", "avg", "mean")
+_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".txt")
 
-_BBH = """boolean_expressions causal_judgement date_understanding disambiguation_qa dyck_languages
-    formal_fallacies geometric_shapes hyperbaton logical_deduction_five_objects
-    logical_deduction_seven_objects logical_deduction_three_objects movie_recommendation
-    multistep_arithmetic_two navigate object_counting penguins_in_a_table
-    reasoning_about_colored_objects ruin_names salient_translation_error_detection snarks
-    sports_understanding temporal_sequences tracking_shuffled_objects_five_objects
-    tracking_shuffled_objects_seven_objects tracking_shuffled_objects_three_objects web_of_lies
-    word_sorting"""
 _INDUCTION = {
     "common_concept": "f1",
     "informal_to_formal": "f1",
@@ -97,7 +82,7 @@ class Table:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold().replace("#", "no"))
 
 
 def _find(columns: list[str], given: str | None, usual: Sequence[str]) -> list[int]:
@@ -119,15 +104,16 @@ def _choose(sheet: _Sheet, found: list[int], role: str) -> int:
 
 
 def _lacks(sheet: _Sheet, what: str) -> _OtherFile:
-    seen = max((_names(cells) for _, cells in sheet.rows[:5]), key=len, default=[])
+    seen = max((sheets._names(cells) for _, cells in sheet.rows[:5]), key=len, default=[])
     return _OtherFile(f"{sheet.path} needs {what}; found {seen!r:.150}")
 
 
 def _as_list(sheet: _Sheet, column: str) -> bool:
     """Take a file with no header and one cell a row for that column."""
     used = {i for _, cells in sheet.rows for i, cell in enumerate(cells) if _filled(cell)}
-    if len(used) != 1:
+    if len(used) != 1 or sheet.keyed:
         return False
+    sheets._limit(sheet.path, len(sheet.rows), sheets.MAX_ROWS, "rows")
     (i,) = used
     sheet.columns, sheet.rows = [column], [(place, [cells[i]]) for place, cells in sheet.rows]
     if sheet.path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
@@ -160,6 +146,8 @@ def _published(doc: Any) -> Any:
             return {"input": ", ".join(map(str, items)), **doc, "output": answers}
         case {"input": word, "other_rhymes": list(rhymes)}:  # the list has the word itself
             return {**doc, "output": [r for r in rhymes if r != word] or doc.get("output")}
+        case {"input": text, "output": answer, "sentence": _, "letter": _}:
+            return {"input": text, "output": answer}
         case {"possible_translations": answers}:
             return {**doc, "output": answers}
     return doc
@@ -189,7 +177,7 @@ def read_examples(
         inputs, answers = find(columns)
         return bool(inputs and (answers or not (labelled or answer_column)))
 
-    sheet = _read(Path(path), is_header, _published)
+    sheet = sheets._read(Path(path), is_header, _published)
     if not sheet.columns and (labelled or input_column or not _as_list(sheet, "input")):
         what = f"a column {input_column or 'input'!r} (--input-column names another)"
         if labelled or answer_column:
@@ -209,37 +197,32 @@ def read_examples(
         if labelled and not answers:
             raise sheet.error(row, "the answer is empty")
         examples.append(Example(text, answers))
+    if _key(texts[-1]) in _SUMMARY and _NUMBER.fullmatch("".join(examples[-1].answers)):
+        _notice(f"{path}, {sheet.rows[-1][0]}: read {texts[-1]!r} as an example; is it a summary?")
     return examples
 
 
 def _several(cell: Any, column: str) -> list[Any]:
     """A cell's answers. Text is split only under a plural heading: ["a", "b"] or a | b."""
-    if not isinstance(cell, str) or _key(column).removesuffix("s") == _key(column):
+    if not isinstance(cell, str) or not re.fullmatch(f"({'|'.join(_ANSWERS)})s", _key(column)):
         return cell if isinstance(cell, list) else [cell]
     if cell.lstrip().startswith("[") and len(cell) < 100_000:
         with suppress(ValueError, RecursionError):
             return list(json.loads(cell, parse_int=str, parse_float=str, parse_constant=str))
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return [str(value) for value in ast.literal_eval(cell.strip())]  # as pandas writes it
-    return cell.split("|") if _key(column)[:-1] in _ANSWERS else [cell]
+    return cell.split("|")
 
 
 def default_metric(path: str | Path) -> str:
-    """The paper's metric for a published task file, known by name and layout; else "exact"."""
+    """The paper's metric for a published task file, known by layout and name; else "exact"."""
     path = Path(path)
-    if path.suffix.lower() == ".json" and path.stem in (*_BBH.split(), *_INDUCTION):
-        keyed: list[bool] = []  # two names are in both suites, and Induction numbers its examples
-
-        def look(doc: Any) -> list[Any]:
-            if isinstance(doc, dict) and "examples" in doc:
-                keyed.append(isinstance(doc["examples"], dict))
-            return []
-
-        _read(path, bool, look)
-        if keyed == [True]:
-            return _INDUCTION.get(path.stem, "exact")
-        if keyed and path.stem in _BBH.split():
-            return "multi-choice"
+    with suppress(ValueError, RecursionError):  # read_examples reports what is wrong
+        match path.suffix.lower() == ".json" and json.loads(sheets._bytes(path)):
+            case {"canary": _, "examples": list()}:  # BIG-Bench Hard
+                return "multi-choice"
+            case {"examples": dict()}:  # Instruction Induction
+                return _INDUCTION.get(path.stem, "exact")
     return "exact"
 
 
@@ -250,13 +233,11 @@ def read_pool(
     path: str | Path, *, embeddings: str | Path | None = None, prompt_column: str | None = None
 ) -> Pool:
     """The distinct prompts of a pool or table. `embeddings` defaults to the .npy of its stem."""
-    sheet = _prompt_sheet(Path(path), prompt_column)
+    usual = (*_PROMPTS, "text")  # in a table, "text" would take labelled examples for scores
+    sheet = _prompt_sheet(Path(path), prompt_column, usual)
     if not sheet.columns and (prompt_column or not _as_list(sheet, "prompt")):
-        raise _lacks(
-            sheet, f"a column {prompt_column or 'prompt'!r} (--prompt-column names another)"
-        )
-    column = _choose(sheet, _find(sheet.columns, prompt_column, _PROMPTS), "prompt")
-    prompts = _texts(sheet, column, "prompt")
+        raise _lacks(sheet, f"a column {prompt_column or 'prompt'!r} (--prompt-column)")
+    prompts = _prompts(sheet, _find(sheet.columns, prompt_column, usual))
     U = _embeddings(sheet, embeddings)
     groups = _merge(prompts, range(len(prompts)))
     if repeats := len(prompts) - len(groups):
@@ -269,44 +250,46 @@ def read_tables(path: str | Path, *, prompt_column: str | None = None) -> list[T
     path = Path(path)
     if not path.is_dir():
         return _tables(path, prompt_column)
-    found: list[tuple[str, Table]] = []
+    found: list[tuple[Path, Table]] = []
     others = []
     for file in sorted(path.rglob("*")):
         name = file.relative_to(path)
-        hidden = any(part.startswith((".", "~$")) for part in name.parts)  # ~$: Excel's lock
-        known = file.suffix.lower() in (
-            ".csv",
-            ".tsv",
-            ".json",
-            ".jsonl",
-            ".ndjson",
-            ".xlsx",
-            ".txt",
-        )
-        if known and not hidden and file.is_file():
+        hidden = any(part.startswith((".", "~$")) for part in name.parts)  # ~$ is Excel's lock
+        if file.suffix.lower() in _SUFFIXES and file.is_file() and not hidden:
             try:
-                found += [(name.as_posix(), table) for table in _tables(file, prompt_column)]
+                found += [(name, table) for table in _tables(file, prompt_column)]
             except _OtherFile:
-                others.append(name.as_posix())
+                others.append(name)
+    embedded = {name.with_suffix(".npy") for name, _ in found}
+    for name in others:  # what has embeddings of its own is a pool, or else a broken table
+        if (npy := name.with_suffix(".npy")) not in embedded and (path / npy).exists():
+            read_pool(path / name, prompt_column=prompt_column)
     if not found:
         raise ValueError(f"{path} holds no table: no file has a prompt column and scores")
     if others:
-        some = ", ".join(others[:3]) + f" and {len(others) - 3} more" * (len(others) > 3)
+        some = ", ".join(map(str, others[:3])) + f" and {len(others) - 3} more" * (len(others) > 3)
         _notice(f"{path}: passed over what is no score table: {some}")
     uses = Counter(table.name for _, table in found)
     return [t if uses[t.name] == 1 else replace(t, name=f"{file}/{t.model}") for file, t in found]
 
 
-def _prompt_sheet(path: Path, prompt_column: str | None) -> _Sheet:
-    sheet = _read(path, lambda names: bool(_find(names, prompt_column, _PROMPTS)), _published)
+def _prompt_sheet(path: Path, given: str | None, usual: Sequence[str]) -> _Sheet:
+    sheet = sheets._read(path, lambda names: bool(_find(names, given, usual)), _published)
     while len(sheet.columns) > 1 and sheet.rows:
         place, cells = sheet.rows[-1]
-        label = cells[_find(sheet.columns, prompt_column, _PROMPTS)[0]] or cells[0]
-        if _key(str(label)) not in ("total", "grandtotal", "average", "avg", "mean"):
+        label = cells[_find(sheet.columns, given, usual)[0]] or cells[0]
+        if _key(str(label)) not in _SUMMARY:
             break
         _notice(f"{path}, {place}: passed over the summary row {label!r}")
         sheet.rows.pop()
     return sheet
+
+
+def _prompts(sheet: _Sheet, found: list[int]) -> list[str]:
+    prompts = _texts(sheet, _choose(sheet, found, "prompt"), "prompt")
+    if all(map(_NUMBER.fullmatch, prompts)):
+        _notice(f"{sheet.path}: every prompt is a number; --prompt-column names another column")
+    return prompts
 
 
 def _merge(prompts: list[str], rows: Sequence[int]) -> dict[str, list[int]]:
@@ -317,13 +300,12 @@ def _merge(prompts: list[str], rows: Sequence[int]) -> dict[str, list[int]]:
 
 
 def _tables(path: Path, prompt_column: str | None) -> list[Table]:
-    sheet = _prompt_sheet(path, prompt_column)
+    sheet = _prompt_sheet(path, prompt_column, _PROMPTS)
     if not sheet.columns:
-        error = _lacks(sheet, f"a column {prompt_column or 'prompt'!r} and columns of scores")
-        raise error
+        raise _lacks(sheet, f"a column {prompt_column or 'prompt'!r} (--prompt-column) and scores")
     found = _find(sheet.columns, prompt_column, _PROMPTS)
     columns = _score_columns(sheet, found)
-    prompts = _texts(sheet, _choose(sheet, found, "prompt"), "prompt")
+    prompts = _prompts(sheet, found)
     U = _embeddings(sheet, None)
     parts: dict[str, Sequence[int]] = {"": range(len(prompts))}
     if long := [i for i in _find(sheet.columns, None, ["model"]) if i not in columns]:
@@ -348,31 +330,28 @@ def _tables(path: Path, prompt_column: str | None) -> list[Table]:
 
 def _score_columns(sheet: _Sheet, prompts: list[int]) -> list[int]:
     """The columns that hold scores, and not row numbers, remarks or an example's answers."""
-    keys = [_key(column) for column in sheet.columns]
-    skip = {*prompts, *_find(sheet.columns, None, _INPUTS + _ANSWERS)}
-    scores, counters, others, n = [], [], [], len(sheet.rows)
-    for i, key in enumerate(keys):
-        cells = [str(row[1][i]).strip() for row in sheet.rows if _filled(row[1][i])]
-        numeric = sum(
-            bool(re.match(r"[-+−.,]?\d|cell ", c) or _NO_SCORE.fullmatch(c)) for c in cells
-        )
-        if i in skip or (key or not cells) and (_INDEX.fullmatch(key) or _NO_MODEL.fullmatch(key)):
+    texts = _find(sheet.columns, None, _INPUTS + _ANSWERS)
+    counts = [{str(first + k) for k in range(len(sheet.rows))} for first in (0, 1)]
+    scores, counters = [], []
+    others: list[str] = []
+    for i, name in enumerate(sheet.columns):
+        key = _key(name)
+        if i in prompts or _INDEX.fullmatch(key) or re.search(r"[\W_]id$", name, re.I):
             continue
-        if n > 2 and cells in ([str(k + first) for k in range(n)] for first in (0, 1)):
+        cells = [str(row[1][i]).strip() for row in sheet.rows if _filled(row[1][i])]
+        numeric = sum(bool(_NUMBER.fullmatch(c) or _NO_SCORE.fullmatch(c)) for c in cells)
+        named = key and i not in texts and not _NO_MODEL.fullmatch(key)
+        if not named or 2 * numeric < len(cells):
+            others += [name] if cells and (key or i) and key != "model" else []
+        elif len(cells) > 2 and set(cells) in counts:
             counters.append(i)
-        elif key and 2 * numeric >= len(cells):
-            scores.append(i)
         else:
-            others.append(i)
-    if not scores:
-        scores, counters = [i for i in counters if keys[i]], []
-    if not scores or (
-        len(skip) > 1 and _find(sheet.columns, None, _ANSWERS) and keys[prompts[0]] == "text"
-    ):
+            scores.append(i)
+    if not scores + counters:
         raise _OtherFile(f"{sheet.path} has no column of scores; found {sheet.columns!r:.150}")
-    if names := [sheet.columns[i] for i in counters + others if keys[i] not in ("", "model")]:
-        _notice(f"{sheet.path}: passed over columns that hold no scores: {names!r:.150}")
-    return scores
+    if others := others + [sheet.columns[i] for i in counters if scores]:
+        _notice(f"{sheet.path}: passed over columns that hold no scores: {others!r:.150}")
+    return scores or counters
 
 
 def _scores(sheet: _Sheet, column: int) -> list[float]:
@@ -382,21 +361,21 @@ def _scores(sheet: _Sheet, column: int) -> list[float]:
     percents = any(text.endswith("%") for text in texts)
     scores = []
     for row, text in zip(sheet.rows, texts, strict=True):
-        where, cell = f"the score under {name!r}", row[1][column]
-        number = text.removesuffix("%").strip().replace("−", "-").replace(",", ".")
-        if not text:
-            raise sheet.error(row, f"{where} is missing")
-        if not re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", number):
-            raise sheet.error(row, f"{where} is {text!r:.40}, which is not a finite number")
-        score = cell.value if isinstance(cell, _Shown) else float(number)
-        if not isinstance(cell, _Shown):
-            if not commas and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-                raise sheet.error(row, f"{where} is {text!r}: write {number} or drop the comma")
-            score /= 100 if text.endswith("%") else 1
+        cell, number = row[1][column], _NUMBER.fullmatch(text)
+        where = f"the score under {name!r} is {repr(text[:40]) if text else 'missing'}"
+        if not number:
+            raise sheet.error(row, where + ", which is not a finite number" * bool(text))
+        score = float(number[1].replace("−", "-").replace(",", "."))
+        if isinstance(cell, sheets._Shown):
+            score = cell.value
+        elif text.endswith("%"):
+            score /= 100
+        elif not commas and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+            raise sheet.error(row, f"{where}, which is ambiguous: write {score} or drop the comma")
         if not abs(score) <= 1e100:
-            raise sheet.error(row, f"{where} is {text!r:.40}, which is too large")
+            raise sheet.error(row, f"{where}, which is too large")
         if percents and not text.endswith("%") and score > 1:
-            raise sheet.error(row, f"{where} is {text!r}, without the % that others have")
+            raise sheet.error(row, f"{where}, without the % that others have")
         scores.append(score)
     if "%" in name and not percents and max(scores) > 1:
         scores = [score / 100 for score in scores]
@@ -422,7 +401,7 @@ def _embeddings(sheet: _Sheet, given: str | Path | None) -> Array | None:
     if len(stored) != len(sheet.rows):
         counts = f"{len(stored)} rows, but {sheet.path} has {len(sheet.rows)} prompts"
         raise ValueError(f"{path} has {counts}, repeats included; embed them again")
-    _limit(path, stored.size, MAX_NUMBERS, "numbers")
+    sheets._limit(path, stored.size, MAX_NUMBERS, "numbers")
     U = np.array(stored, dtype=np.float64)
     size = np.abs(U).max(axis=1)
     for bad, cause in ((~np.isfinite(size), "has NaN or infinity"), (size == 0, "is all zeros")):
