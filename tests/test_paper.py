@@ -1,0 +1,179 @@
+"""`fedpob paper`: its numbers against `replay`, its files, and resuming."""
+
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from fedpob import experiments, paper, plots
+from fedpob.cli import main
+
+TRAP = "=1+1 | <b>bold</b> [x](y) \x1b[2J"
+SMALL = ["--rounds", "20", "--seeds", "2", "--jobs", "1"]
+
+
+@pytest.fixture
+def tables(tmp_path):
+    """Three tasks, two models each. The best prompt is a trap for CSV and Markdown."""
+    folder, rng = tmp_path / "tables", np.random.default_rng(0)
+    folder.mkdir()
+    for task in "abc":
+        U = rng.normal(size=(24, 6))
+        U[0] = np.eye(6)[0]
+        scores = (1 + U / np.linalg.norm(U, axis=1, keepdims=True))[:, :2] / 2
+        rows = [[f"prompt {i}" if i else TRAP, *s] for i, s in enumerate(scores.round(3))]
+        with (folder / f"{task}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([["prompt", "big", "small"], *rows])
+        np.save(folder / f"{task}.npy", U)
+    return folder
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(plots, "lines", lambda panels, path, *_: drawn.update({path.stem: panels}))
+    return drawn
+
+
+def study(tables, *flags):
+    out = tables.parent / "out"
+    assert main(["paper", str(tables), "--out", str(out), *SMALL, *flags]) == 0
+    return json.loads((out / "paper.json").read_text())["results"]
+
+
+def replays(tables, method, agents, **more):
+    loaded = experiments.load_tables([tables])
+    return [experiments.replay(t, method, agents, s, 20, **more) for t in loaded for s in (0, 1)]
+
+
+def row(rows, **wanted):
+    (found,) = [r for r in rows if wanted.items() <= r.items()]
+    return found
+
+
+def close(x):
+    return pytest.approx(x, abs=3e-6)
+
+
+def test_quick_runs_every_method_on_a_bundled_table(tmp_path, capsys):
+    table = min((Path(paper.__file__).parent / "data" / "tables").glob("*.csv"))
+    assert main(["paper", str(table), "--quick", "--seeds", "1", "--out", str(tmp_path)]) == 0
+    document, printed = json.loads((tmp_path / "paper.json").read_text()), capsys.readouterr().out
+    assert (document["format"], document["quick"], document["rounds"]) == (1, True, 15)
+    assert all(f"| {name} ×" in printed for name in paper._PAPER.split())
+    assert all((tmp_path / f"{name}.csv").exists() for name in paper._TABLES)
+    linked = re.findall(r"\]\((.*png)\)", (tmp_path / "report.md").read_text("utf-8"))
+    assert linked == [f"figure{i}.png" for i in range(2, 7)]
+    assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in linked)
+
+
+def test_score_tables_agree_with_replay(tables, figures):
+    results = study(tables, "--method", "random", "fedpob")
+    ten, one = replays(tables, "fedpob", 10), replays(tables, "fedpob", 1)
+    found = row(results["scores"], method="fedpob ×10")
+    by_task = np.reshape([r["regret"] for r in one], (3, 4)).mean(axis=1)
+    assert row(results["scores"], method="fedpob ×1")["regret ±"] == close(stats.sem(by_task))
+    assert found["regret"] == close(np.mean([r["regret"] for r in ten]))
+    assert found["best agent"] == close(np.mean([np.max(r["feedback"]) for r in ten]))
+    early = [np.max(np.array(r["feedback"])[:, :2]) for r in ten]  # 20 evaluations in total
+    assert (found["evaluations"], found["score at equal total"]) == (200, close(np.mean(early)))
+
+    gains = np.array([a["curve"][-1] - b["curve"][-1] for a, b in zip(ten, one, strict=True)])
+    low, high = stats.ttest_1samp(gains.reshape(3, 4).mean(axis=1), 0).confidence_interval()
+    found = row(results["comparisons"], method="fedpob ×10", against="fedpob ×1")
+    assert found["gain, equal per agent"] == close((low + high) / 2)
+    assert found["gain, equal per agent ±"] == close((high - low) / 2)
+    assert found["gain, equal in total"] == close(np.mean(early) - np.mean(paper._scores(one)))
+    small = [r["table"].endswith("small") for r in ten]
+    assert row(results["models"], model="small")["gain of ×10 over ×1"] == close(
+        gains[small].mean()
+    )
+    assert row(results["tasks"], task="b")["fedpob ×1"] == close(paper._scores(one[4:8]).mean())
+
+    assert [r["D"] for r in results["thresholds"]] == [0, 10, 100, 300, 1000]
+    rare = replays(tables, "fedpob", 10, settings={"threshold": 100})
+    syncs = np.mean([len(r["sync_rounds"]) for r in rare])
+    assert row(results["thresholds"], D=100)["syncs by round 20"] == close(syncs)
+    line = next(x for x in figures["figure2"]["scores"] if x.label == "fedpob ×10")
+    assert line.y == close(np.mean([r["curve"] for r in ten], axis=0))
+    assert set(figures) == {"figure2", "figure4", "figure5"}
+
+
+def test_duel_tables_agree_with_replay(tables, figures):
+    flags = ["--method", "fedpob-pref", "fedavg", "--btl-scale", "5", "--steps", "3"]
+    results = study(tables, *flags)
+    runs = replays(tables, "fedpob-pref", 10, scale=5, settings={"solver": "gd", "steps": 3})
+    matched = "fedpob-pref ×10 (solver gd)"
+    found = row(results["duels"], method=matched, feedback="duels, scale 5")
+    assert found["score"] == close(np.mean([r["curve"][-1] for r in runs]))
+    assert found["running maximum"] == close(np.mean([r["running_max"][-1] for r in runs]))
+    assert found["score at equal total"] == close(np.mean([r["curve"][1] for r in runs]))
+    assert (found["evaluations"], found["communication rounds"]) == (400, 20)
+    scores = {table.name: table.scores for table in experiments.load_tables([tables])}
+    blind = np.mean([[scores[r["table"]][pool].mean() for pool in r["pools"]] for r in runs])
+    assert row(results["duels"], method="random pick ×10")["score"] == close(blind)
+    assert row(results["comparisons"], method=matched)["against"] == "fedavg ×10"
+    assert len(figures["figure6"]["duels, scale 5"]) == 3
+
+
+def test_a_stopped_study_resumes_and_runs_only_what_changed(tables, figures, monkeypatch):
+    replay, done, limit = experiments.replay, [], [10]
+
+    def counted(**job):
+        if job["rounds"] > 1:
+            if len(done) == limit[0]:
+                raise KeyboardInterrupt
+            done.append(job)
+        return replay(**job)
+
+    monkeypatch.setattr(experiments, "replay", counted)
+    store = tables.parent / "out" / "runs.jsonl"
+    flags = ["--method", "fldb-ogd", "--btl-scale", "1"]
+    assert main(["paper", str(tables), "--out", str(store.parent), *SMALL, *flags]) == 130
+    store.write_bytes(store.read_bytes()[:-30])  # the tenth run was being written
+    limit[0] = None
+    resumed = study(tables, *flags)
+    assert len(done) == 36 + 1
+    assert study(tables, *flags, "--alpha", "1000") == resumed and len(done) == 37
+    np.save(tables / "c.npy", np.load(tables / "a.npy"))
+    assert study(tables, *flags) != resumed and len(done) == 37 + 12
+    study(tables, *flags, "--alpha", "1", "--one-model")
+    assert {job["table"].name for job in done[49:]} == {"a/big", "b/small", "c/big"}
+
+
+def test_two_processes_give_what_one_gives(tables, figures):
+    first = study(tables, "--method", "random")
+    (tables.parent / "out" / "runs.jsonl").unlink()
+    assert study(tables, "--method", "random", "--jobs", "2") == first
+
+
+def test_prompts_stay_text_and_old_results_go(tables, figures):
+    out = tables.parent / "out"
+    assert row(study(tables, "--method", "fedpob")["prompts"], table="a/big")["prompt"] == TRAP
+    assert f",'{TRAP}" in (out / "prompts.csv").read_text("utf-8")
+    assert r"=1+1 \| \<b\>bold\</b\> \[x\](y) \\x1b\[2J |" in (out / "report.md").read_text("utf-8")
+    study(tables, "--method", "random")
+    assert not (out / "prompts.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--method ucb", "unknown method 'ucb'"),
+        ("--method promptbreeder", "use fedpob optimize"),
+        ("--seeds 0", "--seeds"),
+        ("--rounds 9", "--rounds"),
+        ("--jobs 0", "--jobs"),
+        ("--btl-scale high", "a number or apohf"),
+        ("--btl-scale -1", "BTL scale"),
+        ("--radius 0", "radius"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(tables, capsys, flags, message):
+    assert main(["paper", str(tables), "--out", str(tables / "out"), *flags.split()]) == 2
+    assert message in capsys.readouterr().err
+    assert not (tables / "out").exists()
