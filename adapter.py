@@ -70,12 +70,10 @@ def serve(
     adapter, wire = _Adapter(parts, readings, precision, state), sys.stdout
     with contextlib.redirect_stdout(sys.stderr):  # a stray print() must not reach the wire
         for line in sys.stdin:
-            try:
-                reply = json.dumps(adapter.ask(json.loads(line)))
-            except Exception as error:
-                traceback.print_exc()
-                reply = json.dumps({"error": f"{type(error).__name__}: {error}"})
-            print(reply, file=wire, flush=True)
+            reply = adapter.ask(json.loads(line))
+            if "error" in reply:
+                print(adapter.traceback, end="", file=sys.stderr, flush=True)
+            print(json.dumps(reply), file=wire, flush=True)
 
 
 class _Adapter:
@@ -88,24 +86,20 @@ class _Adapter:
         precision: str = "float64",
         state: bool = True,
     ) -> None:
-        self.parts, self.state = parts, state
+        self.parts, self.state, self.traceback = parts, state, ""
         self.hello = {"protocol": _PROTOCOL, "parts": list(parts), "precision": precision}
         self.hello["readings"] = dict(readings or {})
 
     def ask(self, request: _Json) -> _Json:
-        match request["op"]:
-            case "hello":
-                reply = self.hello
-            case "start":
-                reply = self.start(request)
-            case "aggregate":
-                uploads = [_message(self.up, fields) for fields in request["uploads"]]
-                reply = _fields(self.down, self.server.aggregate(uploads))
-            case "round":
-                reply = self.round(request["t"], request["feedback"])
-            case _:
-                reply = self.act(request)
-        return cast(_Json, _plain(reply))
+        ops = {"start": self.start, "aggregate": self.aggregate, "round": self.round}
+        try:
+            op = request["op"]
+            return cast(
+                _Json, _plain(self.hello if op == "hello" else ops.get(op, self.act)(request))
+            )
+        except Exception as error:
+            self.traceback = traceback.format_exc()
+            return {"error": f"{type(error).__name__}: {error}"}
 
     def start(self, request: _Json) -> _Json:
         self.algorithm, role = request["part"].split("-")
@@ -162,14 +156,18 @@ class _Adapter:
                 state[name] = sum(value) if name == "ucb" and isinstance(value, tuple) else value
         return {**reply, "state": state} if state else reply
 
-    def round(self, t: int, feedback: list[float]) -> _Json:
+    def aggregate(self, request: _Json) -> _Json:
+        uploads = [_message(self.up, fields) for fields in request["uploads"]]
+        return _fields(self.down, self.server.aggregate(uploads))
+
+    def round(self, request: _Json) -> _Json:
         choices: dict[int, Any] = {}
         uploaded: list[int] = []
         state: _Json = {}
 
-        def answer(t: int, a: int, choice: Any) -> float:
+        def answer(t: int, a: int, choice: Any) -> Any:
             choices[a] = choice
-            return feedback[a]
+            return request["feedback"][a]
 
         class Watched:
             def __init__(self, a: int, agent: Any) -> None:
@@ -183,7 +181,8 @@ class _Adapter:
                 state.setdefault("played", len(choices))
                 return self.agent.upload()
 
-        self.play_round(t, [Watched(*pair) for pair in enumerate(self.agents)], self.server, answer)
+        agents = [Watched(a, agent) for a, agent in enumerate(self.agents)]
+        self.play_round(request["t"], agents, self.server, answer)
         reply = {"choices": [choices[a] for a in sorted(choices)], "uploaded": uploaded}
         return {**reply, "state": state} if state and self.state else reply
 

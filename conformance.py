@@ -10,7 +10,6 @@ import json
 import shlex
 import signal
 import sys
-import traceback
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, product
@@ -415,8 +414,8 @@ class _Trial:
         for self.t in rounds:
             uploads = []
             for a in fedone.clients(self.N, min(self.N, 2 - self.t % 2), self.rng):
-                noise[:] = self.rng.gumbel(size=noise.shape).round(2)
-                agent, losses = team[a], np.round(self.rng.random(start["samples"]), 2)
+                noise[:] = np.round(self.rng.gumbel(size=noise.shape), 2)
+                agent, losses = team[a], self.rng.random(int(start["samples"])).round(2)
                 before, logits, _ = fedone.Agent.draw(agent, self.t)
                 self.ask("select", a, noise=noise)
                 tokens = np.zeros((agent.samples, n), dtype=np.intp)
@@ -497,18 +496,14 @@ def check(
     "part" or "part/case". Returns the report of a pass, and otherwise raises AssertionError.
     """
     __tracebackhide__ = True  # pytest shows the report, not this function
-    adapter, errors = _Adapter(parts, readings, precision, state), [""]
-
-    def ask(request: _Json) -> _Json:
-        try:
-            return adapter.ask(request)
-        except Exception as error:
-            errors.append(traceback.format_exc())
-            return {"error": f"{type(error).__name__}: {error}"}
-
-    report = _verify(ask, seed, cases, lambda case: f"check(..., seed={seed}, cases=[{case!r}])")
+    adapter, replay = (
+        _Adapter(parts, readings, precision, state),
+        "check(..., seed={}, cases=[{!r}])",
+    )
+    report = _verify(adapter.ask, seed, cases, lambda case: replay.format(seed, case))
     if report["result"] != "pass":
-        raise AssertionError(_text(report | {"stderr": errors[-1]}))
+        stderr = adapter.traceback if report["result"] == "fault" else ""
+        raise AssertionError(_text(report | {"stderr": stderr}))
     return report
 
 
@@ -559,7 +554,7 @@ def _verify(ask: _Ask, seed: int, cases: Sequence[str], replay: Callable[[str], 
         if missing := sorted({case.partition("/")[0] for case in cases} - set(hello["parts"])):
             raise _Fault(f"the candidate does not declare {', '.join(missing)}")
     except _Fault as error:
-        failure = {"kind": "fault", "op": "hello", "message": str(error)}
+        failure: _Json = {"kind": "fault", "op": "hello", "message": str(error)}
         return report | {"parts": {}, "failures": [failure]}
     report |= {"result": "pass", "precision": hello["precision"], "readings": hello["readings"]}
     for part in filter(hello["parts"].__contains__, _REFERENCE):
@@ -570,10 +565,12 @@ def _verify(ask: _Ask, seed: int, cases: Sequence[str], replay: Callable[[str], 
         passed = [p for p in parts if parts[p].get("cases") == _cases(p)]
         parts[part], failure = _part(ask, hello, part, names, seed, passed)
         if failure:
+            failure["replay"] = replay(f"{part}/{failure['case']}")
+            # FedOne's law changes the requests, so declaring the wrong one can cause a fault.
+            if failure["kind"] == "mismatch" or part == "fedone-agent":
+                failure["matches"] = next(_other_readings(ask, hello, part, seed), None)
             report["result"] = failure["kind"]
-            report["failures"].append(failure | {"replay": replay(f"{part}/{failure['case']}")})
-        if failure.get("kind") == "mismatch":
-            report["failures"][-1]["matches"] = next(_other_readings(ask, hello, part, seed), None)
+            report["failures"].append(failure)
     return report
 
 
@@ -636,17 +633,19 @@ def _text(report: _Json) -> str:
     if report["failures"] and report.get("stderr"):
         out += ["The candidate's standard error ends:"]
         out += [f"  | {line}" for line in report["stderr"].splitlines()] + [""]
-    for part, summary in report["parts"].items():
-        detail = ""
-        if "cases" in summary:
-            detail = f"{len(summary['cases'])} of {len(_cases(part))} cases passed"
+    ran = {part: summary for part, summary in report["parts"].items() if "cases" in summary}
+    for part, summary in ran.items():
+        detail = f"{len(summary['cases'])} of {len(_cases(part))} cases passed"
         if summary["result"] == "pass":
             state = ", ".join(summary["state"]) or "none"
             detail += f", {summary['comparisons']} comparisons; state: {state}"
-        out.append(f"{part:15}{summary['result']:14}{detail}".rstrip())
+        out.append(f"{part:15}{summary['result']:10}{detail}")
+    for reason in ("not run", "not declared"):
+        if left := [part for part, s in report["parts"].items() if s["result"] == reason]:
+            out.append(f"{reason:15}{', '.join(left)}")
     verdict = report["result"].upper()
     if "readings" in report:
-        used = [part.split("-")[0] for part, s in report["parts"].items() if "cases" in s]
+        used = [part.split("-")[0] for part in ran]
         keys = [key for name in _READINGS if name in used for key in _READINGS[name]]
         readings = [f"{key}={report['readings'][key]}".lower() for key in keys]
         verdict += f" (seed {report['seed']}, {report['precision']}; {', '.join(readings)})"
