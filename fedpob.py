@@ -3,7 +3,7 @@
 Read `Agent.select` first, then `play_round`. The caller owns the loop: ask an agent for a prompt
 (a row of its pool), tell it the feedback, and pass messages between the agents and the server.
 Where the paper can be read in two ways, a keyword names the reading; docs/claims.md says why.
-A call that raises leaves the state as it was. This file works when copied out alone.
+An agent or server that raises keeps the state it had. This file works when copied out alone.
 """
 
 import os
@@ -38,13 +38,13 @@ def argmax(values: Array) -> int:
 
 def inverse_norm(U: Array, V: Array) -> Array:
     """‖u‖_{V⁻¹} = √(uᵀV⁻¹u) for each row u of U."""
-    norms: Array = np.linalg.norm(solve_triangular(cholesky(V), U.T, trans="T"), axis=0)
+    norms: Array = np.linalg.norm(solve_triangular(_cholesky(V), U.T, trans="T"), axis=0)
     return norms
 
 
 def logdet(V: Array) -> float:
     """log det V. The determinant itself is 0 or infinite at d = 768 for most λ."""
-    return float(2 * np.log(np.diag(cholesky(V))).sum())
+    return float(2 * np.log(np.diag(_cholesky(V))).sum())
 
 
 def beta(t: int, d: int, lam: float, delta: float, kappa_mu: float) -> float:
@@ -60,7 +60,8 @@ def loss(theta: Array, X: Array, omega: Array) -> float:
 
 def loss_gradient(theta: Array, X: Array, omega: Array) -> Array:
     """The gradient of Eq. 5."""
-    return X.T @ (expit(X @ theta) - omega)
+    z = X @ theta
+    return X.T @ ((1 - omega) * expit(z) - omega * expit(-z))  # σ(z) - ω, without cancellation
 
 
 # ---- Algorithms 1 and 2: FedPOB, score feedback ------------------------------------------------
@@ -111,7 +112,7 @@ class Agent:
 
     def theta(self) -> Array:
         b = self.b_sync + self.b_new
-        return np.asarray(cho_solve((cholesky(self.V()), False), b))  # Alg. 1, line 4
+        return np.asarray(cho_solve((_cholesky(self.V()), False), b))  # Alg. 1, line 4
 
     def ucb(self) -> tuple[Array, Array]:
         """The two terms of Eq. 4 for every prompt: the mean and the bonus."""
@@ -219,6 +220,8 @@ class PrefAgent:
         self.duels, self.self_duels = _choice("duels", duels, Duels), self_duels
         self.solver = _choice("solver", solver, Solver)
         self.steps, self.rate = _integer("steps", steps, 1), _positive("rate", rate)
+        if self.solver == "gd" and self.rate * self.lam >= 2:
+            raise ValueError(f"gradient descent at rate {self.rate} diverges for lam = {self.lam}")
         self.d = width if d is None else _integer("d", d, 1)
         self.W_sync, self.W_new = np.zeros((2, width, width))  # Alg. 3, line 1
         self.theta = _array("theta0", theta0, width)  # Alg. 3, line 1
@@ -271,8 +274,6 @@ class PrefAgent:
 
         if self.solver == "exact":
             return newton(f, gradient, hessian, self.theta)
-        if self.solver == "gd" and self.rate * self.lam >= 2:
-            raise ValueError(f"gradient descent at rate {self.rate} diverges for lam = {self.lam}")
         return descend(gradient, self.theta, self.steps, self.rate, adam=self.solver == "adam")
 
     def wants_sync(self) -> bool:
@@ -319,12 +320,14 @@ def newton(
     """The minimum of a strongly convex f. Undamped steps can overshoot for ever."""
     for _ in range(1000):
         g, value = gradient(theta), f(theta)
-        step: Array = cho_solve((cholesky(hessian(theta)), False), g)
-        while f(theta - step) > value - g @ step / 4 + 1e-12 * (1 + abs(value)):
+        step: Array = cho_solve((_cholesky(hessian(theta)), False), g)
+        rounding = 1e-12 * (1 + abs(value))
+        # A short step leaves an error of its square. Short also in f's terms, so in any units.
+        if g @ step <= rounding and np.linalg.norm(step) <= 1e-8 * (1 + np.linalg.norm(theta)):
+            return theta - step
+        while f(theta - step) > value - g @ step / 4 + rounding:
             step = step / 2
         theta = theta - step
-        if np.linalg.norm(step) <= 1e-8 * (1 + np.linalg.norm(theta)):  # the error is its square
-            return theta
     raise ValueError("line 6 did not converge: lam is too small for these embeddings")
 
 
@@ -378,6 +381,8 @@ def play_round(
     An agent whose feedback is None sits the round out.
     """
     active = range(len(agents)) if active is None else active
+    if len({_integer("an active agent", a, 0, len(agents) - 1) for a in active}) < len(active):
+        raise ValueError(f"an agent can play only once in a round, but active is {active}")
     queries = {a: agents[a].select(t) for a in active}
     answers = {a: feedback(t, a, queries[a]) for a in active}  # Alg. 1, line 6; Alg. 3, line 5
     active = [a for a in active if answers[a] is not None]
@@ -417,6 +422,14 @@ def _array(name: str, value: ArrayLike, *shape: int | None) -> Array:
     if not (np.abs(x) <= 1e100).all():  # false for NaN; below the bound, no product overflows
         raise ValueError(f"{name} must be finite and at most 1e100 in size")
     return x
+
+
+def _cholesky(V: Array) -> Array:
+    try:
+        return cholesky(V)
+    except np.linalg.LinAlgError:
+        cause = "lam is too small, or W_sync is not a sum of outer products"
+        raise ValueError(f"V is not positive definite: {cause}") from None
 
 
 def _total(name: str, parts: Sequence[Array], *shape: int) -> Array:
