@@ -191,10 +191,10 @@ def _chooses(said: str, answer: str) -> bool:
         return [token for token in got if re.fullmatch(_NUMBER, token)][-1:] == want
     if len(want) == 1 and want[0] in _OPPOSITE:
         words = _tokens(_NO_IDEA.sub("", said))
-        verdicts = {
-            _OPPOSITE[word] if {"not", "isnt"} & set(words[max(i - 2, 0) : i]) else word
-            for i, word in enumerate(words)
-            if word in (want[0], _OPPOSITE[want[0]])
-        }
+        verdicts = set()
+        for i, word in enumerate(words):
+            if word in (want[0], _OPPOSITE[want[0]]):
+                negations = sum(w in ("not", "isnt") for w in words[max(i - 2, 0) : i])
+                verdicts.add(_OPPOSITE[word] if negations == 1 else word)
         return verdicts == set(want)
     return _contains(got, want) and not _contains(got, ["not", *want])

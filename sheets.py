@@ -245,14 +245,14 @@ def _json(path: Path, text: str, is_header: _IsHeader, unwrap: Callable[[Any], A
             value, end = decoder.raw_decode(text, at)
             items.append((f"line {line}", value))
             _limit(path, len(items), MAX_ROWS, "rows")
+        if len(items) == 1:
+            values = _records(path, unwrap(items[0][1]), is_header)
+            _limit(path, len(values), MAX_ROWS, "rows")
+            items = [(f"record {n}", value) for n, value in enumerate(values, 1)]
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except RecursionError:
         raise ValueError(f"{path}, line {line}: the JSON is nested too deeply") from None
-    if len(items) == 1:
-        values = _records(unwrap(items[0][1]), is_header)
-        _limit(path, len(values), MAX_ROWS, "rows")
-        items = [(f"record {n}", value) for n, value in enumerate(values, 1)]
     if not any(isinstance(value, dict) for _, value in items):
         rows = ((place, v if isinstance(v, list) else [v]) for place, v in items)
         return _headed(path, _gather(path, rows), lambda names: len(names) > 1 and is_header(names))
@@ -266,7 +266,7 @@ def _json(path: Path, text: str, is_header: _IsHeader, unwrap: Callable[[Any], A
     return _Sheet(path, _names(keys), [(p, [r.get(key) for key in keys]) for p, r in items])
 
 
-def _records(doc: Any, is_header: _IsHeader) -> list[Any]:
+def _records(path: Path, doc: Any, is_header: _IsHeader) -> list[Any]:
     """The rows of a JSON document: a list, a list under a key, keyed records, or columns."""
     if not isinstance(doc, dict):
         return doc if isinstance(doc, list) else [doc]
@@ -277,12 +277,13 @@ def _records(doc: Any, is_header: _IsHeader) -> list[Any]:
             return [doc]
         columns = {k: dict(enumerate(v)) if isinstance(v, list) else v for k, v in nested.items()}
         index = dict.fromkeys(i for column in columns.values() for i in column)
+        _limit(path, len(index) * len(columns), MAX_CELLS, "cells")
         return [{k: c.get(i) for k, c in columns.items()} for i in islice(index, MAX_ROWS + 1)]
     if isinstance(doc.get("columns"), list) and isinstance(doc.get("data"), list):
         return [doc["columns"], *doc["data"]]
     for key in ("examples", "prompts", "data", "rows", *(nested if len(nested) == 1 else ())):
         if key in nested and not key.isdigit():
-            return _records(nested[key], is_header)
+            return _records(path, nested[key], is_header)
     return list(doc.values()) if len(nested) == len(doc) else [doc]
 
 

@@ -188,11 +188,12 @@ def read_examples(
     # "answer", "answer 2" and so on are one family, and all are accepted.
     family = {i: _key(sheet.columns[i]).rstrip("0123456789s") for i in found}
     columns = sorted(i for i in found if family[i] == family[found[0]])
+    plural = {i: _key(sheet.columns[i]) in {f"{a}s" for a in _ANSWERS} for i in columns}
     if found:
-        _choose(sheet, [found[0], *(i for i in found if i not in columns)], "answer")
+        _choose(sheet, [found[0], *(i for i in found if i not in plural)], "answer")
     examples = []
     for text, row in zip(texts, sheet.rows, strict=True):
-        values = [v for i in columns for v in _several(row[1][i], sheet.columns[i])]
+        values = [v for i in columns for v in _several(row[1][i], plural[i])]
         answers = tuple(dict.fromkeys(filter(None, (sheet.text(row, v) for v in values))))
         if labelled and not answers:
             raise sheet.error(row, "the answer is empty")
@@ -202,9 +203,9 @@ def read_examples(
     return examples
 
 
-def _several(cell: Any, column: str) -> list[Any]:
+def _several(cell: Any, plural: bool) -> list[Any]:
     """A cell's answers. Text is split only under a plural heading: ["a", "b"] or a | b."""
-    if not isinstance(cell, str) or not re.fullmatch(f"({'|'.join(_ANSWERS)})s", _key(column)):
+    if not (plural and isinstance(cell, str)):
         return cell if isinstance(cell, list) else [cell]
     if cell.lstrip().startswith("[") and len(cell) < 100_000:
         with suppress(ValueError, RecursionError):

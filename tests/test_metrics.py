@@ -74,6 +74,7 @@ REFUSALS = [
         (multi_choice, "invalid", "valid", 0, 1),
         (multi_choice, "It is not valid.", "valid", 0, 1),
         (multi_choice, "It is not valid.", "invalid", 1, 0),
+        (multi_choice, "not not False", "True", 0, 0),
         (multi_choice, "yes or no", "No", 0, 1),
         (multi_choice, "No it is not.", "No", 1, 1),
         (multi_choice, "So the answer is ] ).", "] )", 1, 1),
@@ -141,7 +142,7 @@ def test_multi_choice_gives_the_published_accuracies(public_data):
         refusal = [REFUSALS[0]] * n
         row = doc["published_accuracy"], percent(replies), percent(replies, True)
         row += percent(refusal), percent(refusal, True)
-        print(f"| {file.stem} |", *(f"{x:.1f} |" for x in row))
+        print(f"\n| {file.stem} |", *(f"{x:.1f} |" for x in row), end="")
         assert abs(row[1] - row[0]) < 1
         assert row[3] == 0
         assert percent(["invalid"] * n) == 100 * targets.count("invalid") / n
