@@ -209,7 +209,7 @@ def test_20_with_noise_regret_is_sublinear_and_falls_with_more_agents():
 
     alone, joined = (np.mean([regret(seed, N) for seed in range(8)], axis=0) for N in (1, 4))
     assert alone[1] < 2 * alone[0] and joined[1] < 2 * joined[0]  # linear would be 4, and √T is 2
-    assert joined[1] < alone[1]
+    assert_allclose([alone, joined], [[2.72, 4.17], [2.05, 2.47]], atol=0.005)  # docs/claims.md
 
 
 # ---- False or overstated -----------------------------------------------------------------------
