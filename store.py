@@ -51,9 +51,9 @@ class Store:
     def __init__(self, path: str | Path | None = None, max_calls: int | None = None) -> None:
         self.path = None if path is None else Path(path).resolve()
         self.max_calls = None if max_calls is None else _integer("max_calls", max_calls, 0)
-        self.calls, self._hits, self._lock = 0, 0, threading.RLock()
+        self._calls, self._lock = 0, threading.RLock()
         self._bought: list[Reply] = []
-        self._seen: dict[str, Reply] = {}  # by key, and without their text
+        self._seen: dict[str, Reply] = {}  # by key; of each text, only its first character
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -102,10 +102,10 @@ class Store:
         key = _key(request)
         with self._transaction() as db:
             row = db.execute("SELECT * FROM replies WHERE key = ?", [key]).fetchone()
-            if row is not None and key not in self._seen:
-                self._hits += 1
-                self._seen[key] = Reply("", *row[3:])
-        return None if row is None else Reply(row[2], bool(row[3]), *row[4:])
+            reply = None if row is None else Reply(row[2], bool(row[3]), *row[4:])
+            if reply is not None:
+                self._seen[key] = reply._replace(text=reply.text[:1])
+        return reply
 
     def put(self, replies: Mapping[str, Reply]) -> None:
         """Keep new replies, all or none. A request's first reply stands for ever."""
@@ -114,8 +114,8 @@ class Store:
                 text = reply.text.encode(errors="replace").decode()  # JSON allows half a character
                 row = (_key(request), request, text, *reply[1:])
                 db.execute("INSERT OR IGNORE INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-                self._seen[row[0]] = reply._replace(text="")
-                self._bought.append(self._seen[row[0]])
+                self._bought.append(reply._replace(text=text[:1]))
+                self._seen[row[0]] = self._bought[-1]
 
     @contextmanager
     def claim(self, requests: Sequence[str]) -> Iterator[None]:
@@ -142,17 +142,28 @@ class Store:
     def charge(self, calls: int = 1) -> None:
         """Count calls that are about to be made, or refuse them."""
         with self._lock:
-            if self.max_calls is not None and self.calls + calls > self.max_calls:
-                raise Stopped(f"reached the cap of {self.max_calls} calls")
-            self.calls += calls
+            if self.max_calls is not None and self._calls + calls > self.max_calls:
+                batch = f", which leaves no room for a batch of {calls}" * (calls > 1)
+                raise Stopped(f"made {self._calls} calls of at most {self.max_calls}{batch}")
+            self._calls += calls
 
     def usage(self) -> dict[str, Any]:
-        """What was spent through this object. A total is None unless every new reply gave it."""
+        """What this object has spent and, under "total", what all the replies it met ever cost."""
         with self._lock:
-            totals = {f: [getattr(r, f) for r in self._bought] for f in Reply._fields[2:]}
             return {
-                "calls": self.calls,
-                "cache_hits": self._hits,
-                "cut_replies": sum(r.cut for r in self._seen.values()),
-                **{f: None if None in parts else sum(parts) for f, parts in totals.items()},
+                "calls": self._calls,
+                "cache_hits": len(self._seen) - len(self._bought),
+                **_sums(self._bought),
+                "total": {
+                    "replies": len(self._seen),
+                    "empty": sum(not reply.text for reply in self._seen.values()),
+                    "cut": sum(reply.cut for reply in self._seen.values()),
+                    **_sums(list(self._seen.values())),
+                },
             }
+
+
+def _sums(replies: Sequence[Reply]) -> dict[str, float | None]:
+    """Tokens and cost. A sum is unknown unless every reply gave its part."""
+    parts = {name: [getattr(reply, name) for reply in replies] for name in Reply._fields[2:]}
+    return {name: None if None in x else round(sum(x), 10) for name, x in parts.items()}
