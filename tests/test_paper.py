@@ -1,18 +1,23 @@
 """`fedpob paper`: its numbers against `replay`, its files, and resuming."""
 
 import csv
+import itertools
 import json
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+from mock_endpoint import MockEndpoint
 from scipy import stats
 
 from fedpob import experiments, paper, plots
 from fedpob.cli import main
+from fedpob.experiments import METHODS
 
 TRAP = "=1+1 | <b>bold</b> [x](y) \x1b[2J"
+ROOT = Path(__file__).parents[1]
 SMALL = ["--rounds", "20", "--seeds", "2", "--jobs", "1"]
 
 
@@ -60,7 +65,7 @@ def close(x):
 
 
 def test_quick_runs_every_method_on_a_bundled_table(tmp_path, capsys):
-    table = min((Path(paper.__file__).parent / "data" / "tables").glob("*.csv"))
+    table = min((ROOT / "data" / "tables").glob("*.csv"))
     assert main(["paper", str(table), "--quick", "--seeds", "1", "--out", str(tmp_path)]) == 0
     document, printed = json.loads((tmp_path / "paper.json").read_text()), capsys.readouterr().out
     assert (document["format"], document["quick"], document["rounds"]) == (1, True, 15)
@@ -177,3 +182,71 @@ def test_bad_input_is_refused_before_anything_is_written(tables, capsys, flags, 
     assert main(["paper", str(tables), "--out", str(tables / "out"), *flags.split()]) == 2
     assert message in capsys.readouterr().err
     assert not (tables / "out").exists()
+
+
+def script(path):
+    return runpy.run_path(str(ROOT / path))["main"]
+
+
+def test_tuning_scores_each_task_with_the_value_that_the_others_chose(tables, monkeypatch, capsys):
+    regrets = {"a": (0.3, 0.0, 0.9), "b": (0.2, 0.4, 0.9), "c": (0.1, 0.2, 0.9)}
+
+    def stored(jobs, *_):
+        values = list(dict.fromkeys(str(job["settings"]) for job in jobs))
+        assert METHODS[jobs[0]["method"]].settings({}).items() >= jobs[0]["settings"].items()
+        return [
+            {"regret": regrets[j["table"].task][values.index(str(j["settings"]))]} for j in jobs
+        ]
+
+    monkeypatch.setattr(paper, "_stored", stored)
+    monkeypatch.setattr("sys.argv", ["tune", str(tables), "--out", str(tables.parent)])
+    script("benchmarks/tune_baselines.py")()
+    lines = capsys.readouterr().out.splitlines()[2:]
+    # Tasks a, b and c get the first, second and second value: each is the worse for itself.
+    assert all(line.endswith("0.900 | 0.200 ± 0.058 | 0.300 ± 0.058 |") for line in lines)
+    assert {line.split()[1] for line in lines} == set(paper._PAPER.split()) - {"random"}
+
+
+def test_the_full_study_goes_from_task_files_to_a_report(tmp_path, figures, monkeypatch):
+    words = [f"word{i}" for i in range(12)]
+    files = {
+        "instruction-induction/induce/echo": {
+            "examples": {str(i): {"input": w, "output": w} for i, w in enumerate(words, 1)}
+        },
+        "bbh/parrot": {
+            "canary": "",
+            "examples": [{"input": w * 2, "target": w * 2} for w in words],
+        },
+        "bbh/word_sorting": "left out",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.json").write_text(json.dumps(content))
+    styles = itertools.cycle(itertools.product(["Repeat", "Ignore"], ["it", "that", "this"]))
+
+    def reply(text):
+        if asked := re.fullmatch(r"Instruction: (.*)\n\nInput: (.*)\n Output:", text):
+            return asked[2] if "Repeat" in asked[1] else "no"
+        return " ".join(next(styles))
+
+    monkeypatch.setattr(paper, "_PAPER", "random fedpob")
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    with MockEndpoint(reply) as mock:
+        flags = [str(tmp_path), "--base-url", mock.url, "--out", str(tmp_path / "out"), "--quick"]
+        flags += ["--size", "6", "--examples", "3"]
+        flags += ["--embedding-url", mock.url, "--embedding-model", "bag"]
+        calls = []
+        for model in ("first", "first", "second"):
+            script("examples/full_study.py")([*flags, "--model", model])
+            calls.append(len(mock.texts))
+    assert np.diff(calls).tolist() == [0, 2 * 6 * 3]  # resuming is free, and the pools are kept
+    for suite, task in [("instruction-induction", "echo"), ("bbh", "parrot")]:
+        results = json.loads((tmp_path / "out" / suite / "paper.json").read_text())["results"]
+        assert [r["table"] for r in results["prompts"]] == [f"{task}/first", f"{task}/second"]
+        assert all("Repeat" in r["prompt"] and r["score"] == 1 for r in results["prompts"])
+
+
+def test_the_full_study_finds_the_papers_53_tasks(public_data, tmp_path, capsys):
+    flags = [str(public_data), "--model", "none", "--out", str(tmp_path), "--dry-run"]
+    script("examples/full_study.py")(flags)
+    assert capsys.readouterr().out.startswith("53 tasks: at most 1,325,000 calls")
