@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import cholesky
 from scipy.linalg.blas import dtrmm
 from scipy.linalg.lapack import dposv, dtrtri
 from scipy.special import expit
@@ -25,6 +24,7 @@ from fedpob import (
     PrefUpload,
     Upload,
     _array,
+    _cholesky,
     _duel,
     _integer,
     _positive,
@@ -107,7 +107,7 @@ class Gram:
             if V is not None and k < len(self._X):
                 V = V.plus(self._X[k:])
             if V is None:
-                S = dtrtri(cholesky(np.eye(d) + np.asarray(self) / lam))[0]
+                S = dtrtri(_cholesky(np.eye(d) + np.asarray(self) / lam))[0]
                 V = _Inverse(lam, S, np.empty((0, d)), -2 * float(np.log(S.diagonal()).sum()))
             self._inverses[lam] = V
         return self._inverses[lam]
@@ -262,17 +262,17 @@ class Server:
 
 
 class _History(NamedTuple):
-    """Eq. 5's duels, each distinct pair once, as rows x = CQ with Q orthonormal."""
+    """Eq. 5's duels, each (winner, loser) once. CQ holds u(winner) - u(loser); QQᵀ = I."""
 
     rows: dict[tuple[int, int], int]
     Q: Array
     C: Array
-    plays: Array
-    wins: Array
+    counts: Array
 
-    def plus(self, pair: tuple[int, int], x: Array, omega: float) -> "_History":
-        rows, Q, C = self.rows, self.Q, self.C
+    def plus(self, pair: tuple[int, int], u: Array) -> "_History":
+        rows, Q, C, counts = self
         if pair not in rows:
+            x = u[pair[0]] - u[pair[1]]
             c = Q @ x
             rest = x - c @ Q
             rest -= (Q @ rest) @ Q  # Gram-Schmidt needs a second pass to stay orthogonal
@@ -281,12 +281,8 @@ class _History(NamedTuple):
             C[:-1, : len(Q)], C[-1, : len(Q)] = self.C, c
             if C.shape[1] > len(Q):
                 Q, C[-1, -1] = np.concatenate([Q, rest[None] / size]), size
-            rows = rows | {pair: len(rows)}
-        plays, wins = np.zeros(len(rows)), np.zeros(len(rows))
-        plays[: len(self.rows)], wins[: len(self.rows)] = self.plays, self.wins
-        plays[rows[pair]] += 1
-        wins[rows[pair]] += omega
-        return _History(rows, Q, C, plays, wins)
+            rows, counts = rows | {pair: len(rows)}, np.concatenate([counts, [0]])
+        return _History(rows, Q, C, counts + (np.arange(len(rows)) == rows[pair]))
 
 
 class PrefAgent(fedpob.PrefAgent):
@@ -299,7 +295,7 @@ class PrefAgent(fedpob.PrefAgent):
         super().__init__(arms, theta0, **settings)
         self.W_sync = self.W_new = Gram(self.X)
         self._norms = Norms(self.u, self.lam)
-        self._history = _History({}, self.X, np.empty((0, 0)), self.omega, self.omega)
+        self._history = _History({}, self.X, np.empty((0, 0)), self.omega)
         del self.X, self.omega  # the history replaces them
 
     def ucb(self, t: int, p1: int) -> tuple[Array, Array]:
@@ -313,37 +309,34 @@ class PrefAgent(fedpob.PrefAgent):
         p1, p2 = _duel(pair, omega, len(self.u))
         if self.request:
             raise ValueError("the last duel is not synced: upload, aggregate and download first")
-        x = self.u[p1] - self.u[p2]
-        history = self._history.plus((p1, p2), x, omega)
+        history = self._history.plus((p1, p2) if omega else (p2, p1), self.u)
         self.theta_a = self._solve(history if self.duels == "all" else self._history)
         self.grad_L = self.grad_L - self.lam * (self.theta_a - self.theta)
-        self.W_new, self._history, self.request = Gram(x[None]), history, True
+        self.W_new = Gram((self.u[p1] - self.u[p2])[None])
+        self._history, self.request = history, True
 
     def _solve(self, history: _History) -> Array:
         """Line 6. The dual lies in the span of the duels, so θ moves only within it."""
-        rows, Q, C, plays, wins = history
+        rows, Q, C, counts = history
         lam, adam = self.lam, self.solver == "adam"
-        if self.solver == "gd" and self.rate * lam >= 2:
-            raise ValueError(f"gradient descent at rate {self.rate} diverges for lam = {lam}")
         if len(Q) == 0:
             return self.theta
         if adam:  # it depends on the basis
-            first, second = np.transpose(list(rows))
-            C, start, dual = self.u[first] - self.u[second], self.theta, self.grad_L
+            winner, loser = np.transpose(list(rows))
+            C, start, dual = self.u[winner] - self.u[loser], self.theta, self.grad_L
         else:
             start, dual = Q @ self.theta, Q @ self.grad_L
 
         def f(y: Array) -> float:
-            z, proximal = C @ y, lam / 2 * _squares(y - start)
-            loss = wins @ np.logaddexp(0, -z) + (plays - wins) @ np.logaddexp(0, z)
-            return float(loss - dual @ y + proximal)
+            proximal = lam / 2 * _squares(y - start)
+            return float(counts @ np.logaddexp(0, -(C @ y)) - dual @ y + proximal)
 
         def gradient(y: Array) -> Array:
-            return np.asarray((plays * expit(C @ y) - wins) @ C - dual + lam * (y - start))
+            return np.asarray(lam * (y - start) - dual - (counts * expit(-(C @ y))) @ C)
 
         def hessian(y: Array) -> Array:
             z = C @ y
-            H: Array = (C.T * (plays * expit(z) * expit(-z))) @ C
+            H: Array = (C.T * (counts * expit(z) * expit(-z))) @ C
             H.flat[:: len(y) + 1] += lam
             return H
 

@@ -209,6 +209,18 @@ def test_near_duplicates_keep_their_small_distances(gap):
     assert_allclose(norms.distances(0), fedpob.inverse_norm(U - U[0], np.eye(30) + W), rtol=1e-6)
 
 
+@pytest.mark.parametrize("gap", [1e-12, 1e-8, 1e-4])
+def test_line_6_is_solved_for_nearly_parallel_duels(gap):
+    U = unit_rows(6, 30)
+    U[3:] = U[:3] + gap * U[3:]
+    teams = [[m.PrefAgent(U, U[0], duels="all")] for m in (fast, fedpob)]
+    servers = [m.PrefServer(30) for m in (fast, fedpob)]
+    for t, pair in enumerate([(0, 1), (3, 4), (0, 2), (3, 5), (1, 5), (2, 4), (0, 3)], 1):
+        for (agent,) in teams:
+            agent.observe(t, pair, t % 2)
+        exchange(t, teams, servers, [0])
+
+
 @pytest.mark.parametrize("lam", [1e-6, 1.0])
 def test_10000_scores_neither_drift_nor_pile_up(lam):
     U, rng = unit_rows(8, 12), np.random.default_rng(0)
@@ -243,6 +255,11 @@ def test_no_dense_matrix_per_agent_and_none_over_the_pool(duels, agents, n, d):
     assert peak < 20e6  # either would take 190 MB
 
 
+class Indefinite:
+    def aggregate(self, uploads):
+        return fedpob.Broadcast(-2 * I3, E)
+
+
 E, I3, NAN = np.ones(3), np.eye(3), np.full((3, 3), np.nan)
 MISUSES = {
     "no arms": lambda m, a, p: m.Agent(np.empty((0, 3))),
@@ -256,6 +273,7 @@ MISUSES = {
     "W_sync": lambda m, a, p: a.download(2, fedpob.Broadcast(NAN, E)),
     "narrow W_sync": lambda m, a, p: a.download(2, fedpob.Broadcast(fast.Gram(np.eye(2)), E)),
     "b_sync": lambda m, a, p: a.download(2, fedpob.Broadcast(I3, E[:2])),
+    "indefinite": lambda m, a, p: fedpob.run([m.Agent(I3, D=-1)], Indefinite(), lambda *_: 1, 2),
     "d": lambda m, a, p: m.Server(0),
     "no uploads": lambda m, a, p: m.Server(3).aggregate([]),
     "W_new": lambda m, a, p: m.Server(3).aggregate([fedpob.Upload(NAN, E)]),
@@ -266,7 +284,7 @@ MISUSES = {
     "unsynced": lambda m, a, p: p.observe(2, (0, 1), 1),
     "theta": lambda m, a, p: p.download(2, fedpob.PrefBroadcast(NAN[0], I3)),
     "pref W_sync": lambda m, a, p: p.download(2, fedpob.PrefBroadcast(E, I3[:2])),
-    "rate": lambda m, a, p: m.PrefAgent(I3, E, lam=1e4, solver="gd").observe(1, (0, 1), 1),
+    "rate": lambda m, a, p: m.PrefAgent(I3, E, lam=1e4, solver="gd"),
     "server lam": lambda m, a, p: m.PrefServer(3, lam=-1),
     "no pref uploads": lambda m, a, p: m.PrefServer(3).aggregate([]),
     "grad_L": lambda m, a, p: m.PrefServer(3).aggregate([fedpob.PrefUpload(E, E[:2], I3)]),
