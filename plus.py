@@ -7,11 +7,12 @@ docs/plus.md says what each ingredient is worth. A call that raises leaves the s
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 from scipy.special import log_ndtr
@@ -19,7 +20,7 @@ from scipy.special import log_ndtr
 from fedpob import Array, _array, _duel, _integer, _positive, argmax
 from fedpob.methods import Method, Setup, Team
 
-_RANK, _JITTER, _LAYOUT, _NOISE = 48, 0.4, 0.3, 0.2  # the settings' defaults
+_RANK, _JITTER, _LAYOUT, _NOISE = 48, 0.3, 0.3, 0.1  # the settings' defaults
 _BUCKETS = 1024  # words and word pairs are hashed into this many columns
 _TOKEN = re.compile(r"[^\W\u3040-\u9fff]+|[^ ]")  # a word, a mark, or a Chinese or Japanese sign
 _FIXED = 3  # φ starts with an intercept and two layout features
@@ -86,7 +87,7 @@ class _Member:
         if len(texts) not in (0, n) or not all(isinstance(text, str) for text in texts):
             raise ValueError(f"texts must be {n} strings, one for each row of arms, or none")
         grams = [_grams(text) for text in texts]
-        self.grams = np.fromiter((gram for row in grams for gram in row), np.int64)
+        self.grams = np.concatenate([np.zeros(0, np.int64), *grams])
         self.ends = np.cumsum([0, *map(len, grams)])
 
         m = _FIXED + 2 * self.rank
@@ -289,9 +290,13 @@ class PrefAgent(_Member):
         mean = self.phi @ theta
         p = argmax(mean if len(self.X) else mean + 0.2 * self.amplitude * z)
         sd = _norms((self.phi - self.phi[p]) @ R)
-        index = self._index(mean - mean[p], sd**2 / np.sqrt(sd**2 + 0.25), z)
+        index = self._index(mean - mean[p], self._movement(sd), z)
         index[p] = -np.inf
         return p, argmax(index)
+
+    def _movement(self, sd: Array) -> Array:
+        """How far one duel, taken as a measurement with error ½, moves an uncertain gap."""
+        return sd**2 / np.sqrt(sd**2 + 0.25)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
         """ω is 1 if the first prompt of the pair won, and 0 if it lost."""
@@ -322,11 +327,12 @@ class PrefAgent(_Member):
         self.amplitude = float(np.clip(np.sqrt(size / (max(determined, 0) + 1)), 0.02, 20))
 
 
-def _grams(text: str) -> list[int]:
+@lru_cache(maxsize=2048)
+def _grams(text: str) -> NDArray[np.int64]:
     """Hashes of a text's words and word pairs, with its start and end. Case and marks count."""
     words = [word.encode(errors="replace") + b" " for word in ("", *_TOKEN.findall(text), "")]
     singles = list(map(crc32, words))
-    return sorted({*singles, *map(crc32, words[1:], singles)})
+    return np.array(sorted({*singles, *map(crc32, words[1:], singles)}), np.int64)
 
 
 def _spread(mean_square: float, square_of_mean: float) -> float:
