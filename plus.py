@@ -43,7 +43,7 @@ class Server:
     """Adds up uploads, for either method. It keeps the first survey, for agents that join late."""
 
     def __init__(self, d: int, *, rank: int = _RANK) -> None:
-        self.d, self.rank = _integer("d", d, 1), _integer("rank", rank, 1)
+        self.d, self.rank = _integer("d", d, 1), _integer("rank", rank, 1, _BUCKETS)
         m = _FIXED + 2 * self.rank
         self.W, self.b, self.squares = np.zeros((m, m)), np.zeros(m), np.zeros(1)
         self.moments, self.sketch = np.zeros(0), np.zeros(0)
@@ -81,10 +81,11 @@ class _Member:
         self.u = _array("arms", arms, None, None)
         n, self.d = self.u.shape
         self.seed, self.index = _integer("seed", seed, 0), _integer("index", index, 0)
-        self.rank, self.period = _integer("rank", rank, 1), _integer("period", period, 1)
+        self.rank, self.period = _integer("rank", rank, 1, _BUCKETS), _integer("period", period, 1)
         self.jitter = _positive("jitter", jitter, or_zero=True)
         texts = [] if texts is None else texts
-        if len(texts) not in (0, n) or not all(isinstance(text, str) for text in texts):
+        strings = not isinstance(texts, str) and all(isinstance(text, str) for text in texts)
+        if not strings or len(texts) not in (0, n):
             raise ValueError(f"texts must be {n} strings, one for each row of arms, or none")
         grams = [_grams(text) for text in texts]
         self.grams = np.concatenate([np.zeros(0, np.int64), *grams])
@@ -360,6 +361,8 @@ def _mills(u: Array) -> Array:
 
 
 def _checked(message: Sums, d: int, rank: int) -> Sums:
+    if len(message) != len(Sums._fields):
+        raise ValueError(f"a message must hold {', '.join(Sums._fields)}")
     m, message = _FIXED + 2 * rank, Sums(*map(np.asarray, message))
     survey = [(3, 2), (d + _BUCKETS, 1 + rank)] if message.sketch.size else [(0,), (0,)]
     for name, x, shape in zip(Sums._fields, message, [(m, m), (m,), (1,), *survey], strict=True):
