@@ -11,6 +11,7 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -27,8 +28,8 @@ _log = logging.getLogger("fedpob")
 
 
 def _endpoint(args: Namespace, name: str, url: str, max_tokens: int = 1) -> llm.Endpoint:
-    key = None
-    named = args.api_key_env and url == (args.base_url or url)  # it is for one host only
+    key, ours = None, urlsplit(url)[:2] == urlsplit(args.base_url or url)[:2]
+    named = args.api_key_env and ours  # a key is for one host only
     if named and not (key := os.environ.get(args.api_key_env)):
         raise ValueError("--api-key-env must be the name of an environment variable that is set")
     how = {name: getattr(args, name) for name in ("workers", "timeout", "retries")}
@@ -96,15 +97,24 @@ def _spent(usage: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _estimate(args: Namespace, stages: Mapping[str, int]) -> None:
-    calls = sum(stages.values())
-    parts = ", ".join(f"{name} {n:,}" for name, n in stages.items() if n)
-    short = sum(stages.get(name, 0) for name in ("search", "report", "scoring"))
-    tokens = short * args.max_tokens + (calls - short) * max(args.max_tokens, 256)
+def _estimate(
+    args: Namespace, stages: Mapping[str, int], prompts: list[str], examples: list[tasks.Example]
+) -> None:
+    calls, scoring = (
+        sum(stages.values()),
+        sum(stages.get(k, 0) for k in ("search", "report", "scoring")),
+    )
+    x, p = (
+        np.mean([*map(len, texts)] or [100]) for texts in ([e.input for e in examples], prompts)
+    )
+    tokens_in = round((scoring * (p + x + 30) + (calls - scoring) * 5 * (2 * x + 20)) / 4)
+    tokens_out = scoring * args.max_tokens + (calls - scoring) * max(args.max_tokens, 256)
     if getattr(args, "json", False):
-        print(json.dumps({"format": 1, "calls": calls, "output_tokens": tokens, "stages": stages}))
-        return
-    print(f"At most {calls:,} calls ({parts}) and {tokens:,} output tokens.")
+        tokens = {"input_tokens": tokens_in, "output_tokens": tokens_out}
+        return print(json.dumps({"format": 1, "calls": calls, "stages": stages, **tokens}))
+    parts = ", ".join(f"{name} {n:,}" for name, n in stages.items() if n)
+    print(f"At most {calls:,} calls ({parts}).")
+    print(f"They take roughly {tokens_in:,} tokens in, and at most {tokens_out:,} out.")
     print("Stored replies are free; retries and embeddings are extra. --max-calls caps them all.")
 
 
@@ -139,7 +149,7 @@ def _optimize(args: Namespace) -> None:
         options |= {"embeddings": _embedder(args, store), "store": store, "out": args.out}
         run = live.optimize(_model(args), examples, pools or None, test=test, **options)
     if args.dry_run:
-        return _estimate(args, run)
+        return _estimate(args, run, [p for pool in pools for p in pool.prompts], examples)
     run["table"] = "+".join(file.stem for file in files) or "pool"
     tasks.write_text(args.out / "optimize.json", live._document(run))
     print(live._document(run) if args.json else _report(run), end="")
@@ -185,7 +195,9 @@ def _pool(args: Namespace) -> None:
         shown = live._split(_examples(args, args.examples), [], 1, args.seed, True).demonstrations
     target, model = _guard(args.out / "pool.csv", args.examples), _model(args)
     if args.dry_run:
-        return _estimate(args, {"pool": live._TRIES * _integer("--size", args.pool_size, 2)})
+        return _estimate(
+            args, {"pool": live._TRIES * _integer("--size", args.pool_size, 2)}, [], shown
+        )
     with _store(args) as store:
         how = {"start": args.start, "seed": args.seed, "store": store}
         prompts = live.make_pool(model, shown, args.pool_size, **how)
@@ -208,7 +220,9 @@ def _record(args: Namespace) -> None:
     if not columns:
         _guard(target, args.prompts)
     if args.dry_run:
-        return _estimate(args, {"scoring": len(pool.prompts) * len(examples)})
+        return _estimate(
+            args, {"scoring": len(pool.prompts) * len(examples)}, pool.prompts, examples
+        )
     with _store(args) as store:
         U, embedder = pool.embeddings, _embedder(args, store)
         if embedder or (U is None and find_spec("sentence_transformers")):

@@ -12,7 +12,7 @@ import uuid
 import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
@@ -45,6 +45,15 @@ _Prompts = Pool | Sequence[str]
 _Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
 
 
+def _open(store: Store | None, path: Path | None = None) -> AbstractContextManager[Store]:
+    """The caller's store, which stays open, or else a new one."""
+    return nullcontext(store) if store else Store(path)
+
+
+def _bar(total: int, unit: str, hidden: bool = False) -> Any:
+    return tqdm(total=total, unit=unit, leave=False, disable=hidden or None)  # None: if no terminal
+
+
 def _model(llm: _LLM, store: Store) -> Model:
     if isinstance(llm, Model):
         return llm
@@ -63,7 +72,7 @@ def _examples(examples: _Examples, labelled: bool = True) -> list[Example]:
         answers = tuple(y) if isinstance(y, list | tuple) else (y,)
         if not all(isinstance(text, str) for text in (x, *answers)) or (labelled and not answers):
             raise ValueError(f"example {i} must be an input and its answers, all of them text")
-        rows.append(Example(x, answers))
+        rows.append(Example(str(x), answers))
     return rows
 
 
@@ -77,7 +86,7 @@ class _Scorer:
     metric: _Metric
     template: str
     paper: bool
-    best: float = field(default=0.0, init=False)  # of all single replies so far
+    zeros: set[str] | None = field(default_factory=set)  # the prompts so far, while all scored 0
 
     def __post_init__(self) -> None:
         if not callable(self.metric) and self.metric not in METRICS:
@@ -103,17 +112,22 @@ class _Scorer:
         s = _array("the metric's values", values, len(examples))
         if s.min() < 0 or s.max() > 1:
             raise ValueError("the metric must give scores from 0 to 1")
-        self.best = max(self.best, s.max())
+        self.zeros = None if self.zeros is None or s.any() else self.zeros | {prompt}
+        if len(self.zeros or ()) == 5:  # say so before the rest is paid for
+            self.explain_zeros(prompt, examples[0])
         return s
 
     def explain_zeros(self, prompt: str, e: Example) -> None:
         """A strong model that scores nothing is usually right, in words that the metric misses."""
-        if self.best == 0:
+        if self.zeros:
+            self.zeros = None
             reply = ask(self.model, [self.text(prompt, e.input)], self.store)[0]
             seen = reply if callable(self.metric) else extract(reply, self.metric, paper=self.paper)
             shown = {"input": e.input, "reply": reply, "extracted": seen, "target": e.answers[0]}
             sample = "; ".join(f"{name} {text[:300]!r}" for name, text in shown.items())
-            _log.warning("every score is 0; is it the --metric or the --template? %s", sample)
+            _log.warning(
+                "so far every score is 0; is it the --metric or the --template? %s", sample
+            )
 
 
 def score(
@@ -127,7 +141,7 @@ def score(
     store: Store | None = None,
 ) -> float:
     """One prompt's mean score on the examples. `paper` selects the paper's form of the metric."""
-    with nullcontext(store) if store else Store() as store:
+    with _open(store) as store:
         scorer = _Scorer(_model(llm, store), store, metric, template, paper)
         return float(scorer.scores(prompt, _examples(examples)).mean())
 
@@ -143,7 +157,7 @@ def record(
     store: Store | None = None,
 ) -> Array:
     """Every prompt's `score` on the same examples."""
-    with nullcontext(store) if store else Store() as store:
+    with _open(store) as store:
         scorer, rows = (
             _Scorer(_model(llm, store), store, metric, template, paper),
             _examples(examples),
@@ -232,10 +246,7 @@ def make_pool(
         cases = "".join(f"Input: {e.input}\nOutput: {rng.choice(e.answers)}\n\n" for e in shown)
         return f"{cases}The instruction was to", shown
 
-    with (
-        nullcontext(store) if store else Store() as store,
-        tqdm(total=size, unit="prompt", leave=False, disable=None) as bar,
-    ):
+    with _open(store) as store, _bar(size, "prompt") as bar:
         model = _model(llm, store)
         while len(pool) < size and drawn < limit:
             wave = [draw(drawn + k) for k in range(min(16, size - len(pool), limit - drawn))]
@@ -419,7 +430,7 @@ def optimize(
     or a function `(input, reply 0, reply 1) -> 0, 1 or None`. With `dry_run`, the result is only
     the most calls that each stage may make. docs/optimize.md describes the rest.
     """
-    method = method or _default_method(judge is not None)
+    method = method or ("fedpob-plus" if judge is None else "fedpob-pref-plus")
     found, settings = experiments.find_method(method), dict(settings or {})
     if unknown := settings.keys() - found.options().keys():
         raise ValueError(f"{method} has no setting {', '.join(sorted(unknown))}")
@@ -457,11 +468,9 @@ def optimize(
     if labelled and not splits.test:
         _log.warning("there is no room for a test split: give more examples, or --test")
 
-    if out is not None and not dry_run and store is None:
-        keeper: Any = Store(Path(out) / "replies.sqlite")
-    else:
-        keeper = nullcontext(store) if store else Store()
-    with keeper as kept, Store(kept.path if judge == "human" else None) as answers:
+    path = None if out is None or dry_run else Path(out) / "replies.sqlite"
+    # A person's answers share the file, but are no part of the bill.
+    with _open(store, path) as kept, Store(kept.path if judge == "human" else None) as answers:
         scorer = _Scorer(_model(llm, kept), kept, metric, template, paper)
         if dry_run:
             calls = _most_calls(found.query, n, agents * rounds, budget, splits, judge, start)
@@ -479,10 +488,8 @@ def optimize(
         if len(own) == 1:
             own = experiments.split_pools(len(table.prompts), agents, seed, shared, slices=agents)
         else:  # first-round choices tie, and the agents must not all take their first row
-            own = [
-                np.random.default_rng([seed, 4, a]).permutation(p).tolist()
-                for a, p in enumerate(own)
-            ]
+            for a, pool in enumerate(own):
+                np.random.default_rng([seed, 4, a]).shuffle(pool)
         texts = [[table.prompts[row] for row in pool] for pool in own]
 
         def vectors(texts: Sequence[str]) -> Array:
@@ -517,7 +524,8 @@ def optimize(
         run |= _assess(run, scorer, splits, start, by_vote=judged is not None)
         run["settings"] |= {"shared": shared, "budget": budget}
         run |= {
-            "table": scorer.model.name,
+            "table": "pool",
+            "model": scorer.model.name,
             "prompts": table.prompts,
             "metric": getattr(metric, "__name__", "custom") if callable(metric) else metric,
             "paper": paper,
@@ -528,11 +536,6 @@ def optimize(
     if out is not None:
         write_text(Path(out) / "optimize.json", _document(run))
     return run
-
-
-def _default_method(judged: bool) -> str:
-    name = "fedpob-pref" if judged else "fedpob"
-    return f"{name}-plus" if f"{name}-plus" in experiments.METHODS else name
 
 
 def _document(run: Run) -> str:
@@ -594,20 +597,11 @@ def _search(
             return duels.play(pair, coin)
         return int(coin < expit(scale * (s(pair[0]) - s(pair[1]))))
 
-    each = None if judge else len(validation)
+    how: dict[str, Any] = {"pools": pools, "budget": budget}
+    how["calls_per_evaluation"] = None if judge else len(validation)
     try:
-        with tqdm(
-            total=setup.rounds, unit="round", leave=False, disable=True if judge else None
-        ) as bar:
-            run = experiments.play(
-                method,
-                setup,
-                feedback,
-                settings,
-                pools=pools,
-                budget=budget,
-                calls_per_evaluation=each,
-            )
+        with _bar(setup.rounds, "round", hidden=judge is not None) as bar:
+            run = experiments.play(method, setup, feedback, settings, **how)
     except _Quit:  # play the finished rounds again, from the stored answers
         budget = spent.total() - spent[max(spent)]
         _log.warning("quit in round %d; the same command goes on from there", max(spent))
@@ -619,9 +613,8 @@ def _search(
     if duels:
         run["duels"] = duels.tally
         if not duels.tally["verdicts"]:
-            raise RuntimeError(
-                "no duel was judged: {skips} skipped, {ties} alike".format(**duels.tally)
-            )
+            tally = "{skips} skipped, {ties} with equal replies".format(**duels.tally)
+            raise RuntimeError(f"no duel was judged: {tally}")
         return run
     for best in run["best"]:
         best["score"] = None if best["prompt"] is None else s(best["prompt"])
@@ -644,9 +637,8 @@ def _assess(run: Run, scorer: _Scorer, splits: _Splits, start: str | None, by_vo
 
     result: Run = {"winner": entry(winner), "start": entry(start) if start else None, "gain": None}
     if start and splits.test:
-        result["gain"] = _gain(
-            scorer.scores(winner, splits.test) - scorer.scores(start, splits.test)
-        )
+        new, old = scorer.scores(winner, splits.test), scorer.scores(start, splits.test)
+        result["gain"] = _gain(new - old)
     if labelled:
         scorer.explain_zeros(winner, splits.validation[0])
     return result

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,8 +57,11 @@ class Store:
         if self.path:
             self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self._db = sqlite3.connect(self.path or ":memory:", 60, check_same_thread=False)
-            self._prepare()
+            with ExitStack() as undo:
+                self._db = sqlite3.connect(self.path or ":memory:", 60, check_same_thread=False)
+                undo.callback(self._db.close)
+                self._prepare()
+                undo.pop_all()
         except sqlite3.Error as error:
             raise ValueError(f"{path}: cannot be used as a reply store ({error})") from None
         self._claims = open(f"{self.path}.lock", "ab") if self.path else None  # noqa: SIM115

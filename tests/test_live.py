@@ -15,6 +15,7 @@ import zlib
 from contextlib import suppress
 from importlib.util import find_spec
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -202,6 +203,13 @@ def test_only_a_named_function_reuses_replies(caplog):
     assert "name the LLM" in caplog.text
 
 
+def test_the_example_in_the_manual_runs():
+    page = (Path(__file__).parents[1] / "docs" / "optimize.md").read_text(encoding="utf-8")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    assert names["run"]["winner"]["test"]["score"] == 1
+
+
 # ---- An honest result --------------------------------------------------------------------------
 
 
@@ -270,6 +278,11 @@ def test_all_zero_scores_show_a_reply_and_its_target(caplog):
     assert re.search(
         r"every score is 0.*reply 'Sure, \\x1b.*extracted 'sure.*target 'cold'", caplog.text
     )
+    assert caplog.text.count("every score is 0") == 1
+    caplog.clear()
+    with Store(max_calls=6) as store, pytest.raises(Stopped):  # it comes early
+        record(lambda text: "no", PROMPTS, [("hot", "cold")], store=store)
+    assert "every score is 0" in caplog.text
     caplog.clear()
     search()
     assert not caplog.text
@@ -301,7 +314,7 @@ def test_junk_pasted_examples_and_repeats_are_dropped(caplog):
     )
     rows, calls = [("warm", "chilly"), ("A sentence that is rather long", "x")], count()
     pool = make_pool(lambda text: (next(calls), next(replies, ""))[1], rows, 5)
-    assert pool == ["Find the antonym.", "Name the opposite", "Give the reverse."]
+    assert pool == ["Find the antonym.", "Name the opposite.", "Give the reverse."]
     assert next(calls) == 20 and "3 distinct" in caplog.text
     with pytest.raises(RuntimeError, match="stronger model"):
         make_pool(lambda text: "always the same", rows, 5)
@@ -442,14 +455,15 @@ def test_without_prompts_a_pool_is_made_and_saved(mock, monkeypatch, capsys):
     assert tasks.read_pool("fedpob-out/pool.csv").prompts == pool
 
 
-def test_a_recorded_table_replays_and_gains_a_column_for_each_model(mock):
+def test_a_recorded_table_reads_back_and_gains_a_column_for_each_model(mock):
+    tasks.write_csv("examples.csv", ["input", "answer"], EXAMPLES[:4])
     assert cli.main(command(mock, name="record")) == 0
     mock.reply = lambda text: "answer0"
-    assert cli.main(command(mock, "--model other --validation-size 40", "record")) == 0
+    assert cli.main(command(mock, "--model other --validation-size 4", "record")) == 0
     first, second = tasks.read_tables("fedpob-out/prompts.csv")
     assert (first.model, first.prompts, first.embeddings.shape) == ("toy", PROMPTS, (10, 16))
     assert first.scores.tolist() == [k // 2 / 4 for k in range(10)]
-    assert (second.model, set(second.scores)) == ("other", {1 / 40})
+    assert (second.model, set(second.scores)) == ("other", {1 / 4})
     assert cli.main(command(mock, "--out .", "record")) == 2  # it would overwrite the pool
 
 
