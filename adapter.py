@@ -86,6 +86,8 @@ class _Adapter:
         precision: str = "float64",
         state: bool = True,
     ) -> None:
+        if not isinstance(parts, Mapping):
+            raise ValueError('name each part, as in {"fedpob-agent": MyAgent}')
         self.parts, self.state, self.traceback = parts, state, ""
         self.hello = {"protocol": _PROTOCOL, "parts": list(parts), "precision": precision}
         self.hello["readings"] = dict(readings or {})
@@ -152,7 +154,8 @@ class _Adapter:
             if not (self.wide and name in _MATRICES) and hasattr(agent, name):
                 value = getattr(agent, name)
                 if callable(value):
-                    value = value(t, reply["choice"][0]) if self.algorithm == "pref" else value()
+                    duel = (self.algorithm, name) == ("pref", "ucb")
+                    value = value(t, reply["choice"][0]) if duel else value()
                 state[name] = sum(value) if name == "ucb" and isinstance(value, tuple) else value
         return {**reply, "state": state} if state else reply
 

@@ -34,6 +34,7 @@ from fedpob.tasks import printable
 
 _Ask = Callable[[_Json], _Json]
 
+_TIMEOUT = 30  # seconds per reply
 _TOLERANCE = {"float64": (1e-9, 1e-5), "float32": (1e-4, 1e-3)}  # in general; for a solver's θ
 _READINGS: dict[str, dict[str, tuple[Any, ...]]] = {  # the default comes first
     "fedpob": {
@@ -662,6 +663,7 @@ def _shown(value: Any) -> str:
 def _run(args: argparse.Namespace) -> int:
     def replay(case: str) -> str:
         flags = ["--case", case, "--seed", str(args.seed)]
+        flags += ["--timeout", f"{args.timeout:g}"] * (args.timeout != _TIMEOUT)
         return shlex.join(["fedpob", "verify", *flags, "--", *args.candidate])
 
     def traced(request: _Json) -> _Json:
@@ -698,6 +700,12 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     )
     add("--case", action="append", default=[], metavar="PART[/CASE]", help="run only these")
     add("--seed", type=int, default=0, metavar="N", help="draws the arms and feedback [0]")
-    add("--timeout", type=float, default=30, metavar="S", help="seconds allowed per reply [30]")
+    add(
+        "--timeout",
+        type=float,
+        default=_TIMEOUT,
+        metavar="S",
+        help="seconds allowed per reply [30]",
+    )
     add("--trace", action="store_true", help="copy requests and replies to standard error")
     add("--json", action="store_true", help="print the report as one JSON document")

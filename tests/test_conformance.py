@@ -182,6 +182,23 @@ def test_an_unknown_case_is_refused(case):
         check({"fedpob-server": fedpob.Server}, cases=[case])
 
 
+def test_a_bare_class_is_refused():
+    with pytest.raises(ValueError, match="name each part"):
+        check(fedpob.Agent)
+
+
+def test_state_may_be_a_method():
+    class WithMethod:
+        def __init__(self, *args, **settings):
+            self.agent = variants.PrefAgent(*args, **settings)
+
+        def __getattr__(self, name):
+            return (lambda: self.agent.theta) if name == "theta" else getattr(self.agent, name)
+
+    report = check({"pref-agent": WithMethod}, cases=["pref-agent/pair"])
+    assert "theta" in report["parts"]["pref-agent"]["state"]
+
+
 def test_the_report_says_what_was_left_out():
     parts = {"fedpob-server": fedpob.Server, "pref-server": fedpob.PrefServer}
     report = check(parts, cases=["pref-server/pair"])["parts"]
@@ -254,10 +271,11 @@ def solved(steps):
 
 
 def test_the_blank_exercise_fails_at_step_one_and_its_replay_command_works(capsys):
-    assert cli.main(["verify", "--", sys.executable, str(EXERCISE)]) == 1
+    assert cli.main(["verify", "--timeout", "99", "--", sys.executable, str(EXERCISE)]) == 1
     first = capsys.readouterr().out.split("\n\n")[0]
     assert f"where    {ANSWERS[0][0]}\n" in first
     replay = shlex.split(first.split("replay")[1])
+    assert "--timeout 99" in first
     assert cli.main([*replay[1:2], "--trace", *replay[2:]]) == 1
     out, trace = capsys.readouterr()
     assert out.split("\n\n")[0] == first and '> {"op": "select", "agent": 0, "t": 1}\n< ' in trace
