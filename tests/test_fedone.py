@@ -49,6 +49,11 @@ def test_relaxed_law_worked_example():
     assert agent.alpha.tolist() == [[1e-15, 1.5]]
 
 
+def test_each_position_is_relaxed_on_its_own():
+    logits = fedone.relax(np.array([[1.0, 3], [4, 4]]), np.zeros((2, 2)), 1)
+    close(np.exp(logits), [[0.25, 0.75], [0.5, 0.5]])
+
+
 def team(N=3, **settings):
     agents = [fedone.Agent(WORDS, fedone.gumbel(7, a), length=4, **settings) for a in range(N)]
     return agents, fedone.Server(4, 2)

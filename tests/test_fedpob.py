@@ -158,7 +158,7 @@ def test_switch_duels():
 
 def test_switch_self_duels():
     assert fedpob.PrefAgent(I2, [0, 9]).select(1) == (1, 1)
-    assert fedpob.PrefAgent(I2, [0, 9], self_duels=False).select(1) == (1, 0)
+    assert fedpob.PrefAgent(np.eye(3), [0, 9, 1], self_duels=False).select(1) == (1, 2)
     assert fedpob.PrefAgent([E1], [0, 9], self_duels=False).select(1) == (0, 0)  # nothing else
 
 

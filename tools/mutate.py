@@ -33,7 +33,7 @@ TESTS += [f"test_claims_{topic}.py" for topic in ("score", "pref", "fedone")]
 
 class Mutant(NamedTuple):
     file: str
-    function: str  # empty outside any function
+    function: str  # "top" outside any function
     line: int
     text: str  # the line as mutated
     source: str
@@ -59,7 +59,7 @@ def mutants(file: str) -> Iterator[Mutant]:
         new = lines[first - 1][: span.start_column] + new + lines[last - 1][span.end_column :]
         text = " ".join(new.split("  # ")[0].split())
         mutated = "".join([*lines[: first - 1], new, *lines[last:]])
-        yield Mutant(file, owner.get(first, ""), first, text, mutated)
+        yield Mutant(file, owner.get(first, "top"), first, text, mutated)
 
 
 def passes(item: pytest.Item, following: pytest.Item | None = None) -> bool:
@@ -101,7 +101,7 @@ class Plugin:
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if session.testsfailed or Path(sys.modules["fedpob"].__file__ or "").parent != Path.cwd():
             pytest.exit("the tests did not load against the copy", 2)
-        calls: dict[pytest.Item, set[str]] = {item: {""} for item in session.items}
+        calls: dict[pytest.Item, set[str]] = {item: {"top"} for item in session.items}
         for item, seen in calls.items():
             start = time.process_time()
             sys.settrace(lambda frame, *_: seen.add(frame.f_code.co_qualname))  # noqa: B023
