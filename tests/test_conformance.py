@@ -17,7 +17,7 @@ import variants
 import fedpob
 from fedpob import cli, fedone
 from fedpob.adapter import _REFERENCE, _Adapter
-from fedpob.conformance import _READINGS, _cases, _verify, check
+from fedpob.conformance import _CASES, _READINGS, _cases, _verify, check
 
 ROOT = Path(__file__).parent.parent
 each_bug = pytest.mark.parametrize("bug", planted.BUGS, ids=lambda bug: bug.name)
@@ -241,6 +241,10 @@ def test_the_conversation_in_the_docs_is_true():
     assert len(steps) == 3 and planted.follows({"steps": steps, "tolerance": 1e-12}, _REFERENCE)
     readings = [key for options in _READINGS.values() for key in options]
     assert all(f"| `{name}` |" in page for name in [*_REFERENCE, *readings])
+    for algorithm, cases in _CASES.items():
+        for name, case in cases.items():
+            d = "" if algorithm == "fedone" else f"{case.d} "
+            assert f"| `{name}` | {len(case.pools)} | {d}| {case.rounds} |" in page
 
 
 ANSWERS = [
