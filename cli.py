@@ -1,7 +1,6 @@
 """The command line: parsing, exit codes, and the commands that run on recorded scores."""
 
 import argparse
-import importlib
 import json
 import logging
 import os
@@ -17,7 +16,7 @@ import numpy as np
 from tqdm import tqdm
 
 import fedpob
-from fedpob import _integer, experiments, plots, tasks
+from fedpob import _integer, cli_live, conformance, experiments, paper, plots, tasks
 from fedpob.experiments import METHODS, Run, mean_and_error
 from fedpob.tasks import Table, printable
 
@@ -108,10 +107,8 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     _add_replay(command)
-    for name in ("cli_live", "paper", "conformance"):
-        if (Path(__file__).parent / f"{name}.py").exists():
-            module = importlib.import_module(f"fedpob.{name}")
-            getattr(module, "add_commands", lambda command: None)(command)
+    for module in (cli_live, paper, conformance):
+        module.add_commands(command)
     return parser
 
 
@@ -172,17 +169,18 @@ def _replay(args: argparse.Namespace) -> None:
 
 
 def _demo(args: argparse.Namespace) -> None:
-    flags = "replay --method fedpob fedpob-plus random --agents 1 3 10 --rounds 20"
+    flags = "replay --method fedpob fedpob-plus random fedpob-pref fedpob-pref-plus"
+    flags += " --agents 1 3 10 --rounds 20 --btl-scale apohf"
     args = _parser().parse_args(flags.split())
     runs = _runs(args)
-    print("Recorded scores, no LLM calls. The best prompts that ten FedPOB agents found:\n")
+    found = _groups(runs, "table", "method", "agents", "seed")
+    print("Recorded scores, no LLM calls. The best prompts that ten agents found, with seed 0:")
     for table in tasks.read_tables(_BUNDLED):
-        key = (table.name, "fedpob", 10, 0)
-        run = next(r for r in runs if (r["table"], r["method"], r["agents"], r["seed"]) == key)
-        best = max(run["best"], key=lambda best: best["score"])
         spread = f"median {np.median(table.scores):.2f}, best {table.scores.max():.2f}"
-        print(f"{table.name}: {best['score']:.2f} ({len(table.scores)} prompts: {spread})")
-        print(f"  {best['prompt']}")
+        print(f"\n{table.task} ({len(table.scores)} prompts on {table.model}: {spread})")
+        for method in ("fedpob", "fedpob-plus"):
+            best = max(found[table.name, method, 10, 0][0]["best"], key=lambda b: b["score"])
+            print(f"  {method:12} {best['score']:.2f}  {best['prompt']}")
     print(f"\n{_summary(runs)}\n\nFigure: {_save(runs, args.out)[1]}\nSame as: fedpob {flags}")
 
 
@@ -269,6 +267,8 @@ def _summary(runs: Sequence[Run]) -> str:
         f"Means over {tables} table(s) and {seeds} seed(s), after {runs[0]['rounds']} rounds per "
         "agent; evaluations are in total.\n"
         "Score: an agent's final prompt. Regret: how far that is below the best in its pool."
+        + "\nPreference methods see only who won each duel, and a duel is two evaluations."
+        * any(METHODS[run["method"]].query == "pair" for run in runs)
     )
 
 
@@ -287,6 +287,7 @@ def _save(runs: Sequence[Run], out: Path) -> tuple[str, Path]:
         regrets = np.array([r["pool_best"] - np.array(r["curve"]) for r in group])
         y, error = np.transpose([mean_and_error(x, [r["task"] for r in group]) for x in regrets.T])
         line = plots.Line(method, np.arange(1, len(y) + 1), y, error)
-        panels.setdefault(f"{agents} agent{'s' * (agents > 1)}", []).append(line)
-    plots.lines(panels, out / "replay.png", "round", "regret (± 1 s.e.)")
+        shown = "Duels, first prompt" if METHODS[method].query == "pair" else "Scores, best so far"
+        panels.setdefault(f"{shown}: {agents} agent{'s' * (agents > 1)}", []).append(line)
+    plots.lines(panels, out / "replay.png", "round", "regret (± 1 s.e.)", share_y=True)
     return document, out / "replay.png"

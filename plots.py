@@ -24,6 +24,7 @@ def lines(
     *,
     log_x: bool = False,
     log_y: bool = False,
+    share_y: bool = False,
 ) -> None:
     """Save one panel per title. A label has one style in all panels; random search is dashed."""
     from matplotlib import colormaps
@@ -37,7 +38,9 @@ def lines(
     figure = Figure(figsize=(width, height), layout="constrained")
     handles = {}
     for k, (title, panel) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(rows, columns, k)
+        axes = figure.add_subplot(
+            rows, columns, k, sharey=figure.axes[0] if share_y and k > 1 else None
+        )
         for label, x, y, error in panel:
             i, y = labels.index(label), np.asarray(y, dtype=float)
             colour = colormaps["tab10"](i % 10)
