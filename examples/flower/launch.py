@@ -81,14 +81,18 @@ class Federation:
         process = self.start(
             *("link", "flower-superlink", "--host", HOST, "--port", self.port),
             *("--ssl-ca-certfile", "link.crt", "--ssl-certfile", "link.crt"),
-            *("--ssl-keyfile", "link.key", "--enable-supernode-auth"),
+            *("--ssl-keyfile", "link.key", "--enable-supernode-auth", "--isolation", "process"),
         )
         deadline = time.monotonic() + 120
         while process.poll() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError), socket.create_connection((HOST, self.port), 1):
-                return
+                break
             time.sleep(0.2)
-        raise self.failure("link", "the SuperLink did not start")
+        else:
+            raise self.failure("link", "the SuperLink did not start")
+        # Left to itself, the SuperLink would start this helper out of the reach of `stop`.
+        where = ("--runtime-api-address", link["address"], "--root-certificates", "link.crt")
+        self.start("link", "flower-superexec", *where, "--parent-pid", process.pid)
 
     def add_node(self, name: str, config: Mapping[str, Any], register: bool = True) -> None:
         _write_keys(self.folder / name)
@@ -121,17 +125,12 @@ class Federation:
         return load(record)
 
     def stop(self) -> None:
-        """Nodes first, so that they can sign off. A second Ctrl-C must not cut this short."""
-        before = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        for group in (self.processes[1:], self.processes[:1]):
-            for number in (signal.SIGTERM, signal.SIGKILL):
-                for process in group:
-                    if process.returncode is None:  # not yet reaped, so the id is still ours
-                        os.killpg(process.pid, number)
-                for process in group:
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(15)
-        signal.signal(signal.SIGINT, before)
+        """Kill each process with its helpers. They hold nothing that is not already on disk."""
+        for process in self.processes:
+            if process.returncode is None:  # not yet reaped, so the id is still ours
+                os.killpg(process.pid, signal.SIGKILL)
+        for process in self.processes:
+            process.wait()
 
 
 def _free_port() -> int:
@@ -231,7 +230,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("--method", choices=METHODS, default="fedpob", help="default: fedpob")
     parser.add_argument("--settings", default="", help="the method's, such as 'threshold=1, nu=1'")
     parser.add_argument("--agents", type=int, default=3, help="SuperNodes (default: 3)")
-    parser.add_argument("--rounds", type=int, default=10, help="default: 10")
+    parser.add_argument("--rounds", type=int, default=12, help="default: 12")
     parser.add_argument("--table", type=Path, default=TABLE, help="default: a bundled task")
     parser.add_argument("--out", type=Path, help="a new folder in which to keep logs and results")
     args = parser.parse_args(argv)
@@ -244,15 +243,17 @@ def main(argv: list[str] | None = None) -> int:
             table = experiments.load_tables([args.table])[0]
             config = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
             given = {key: vars(args)[key] for key in ("method", "settings", "agents", "rounds")}
-            given |= {"dimension": np.asarray(table.embeddings).shape[1], "timeout": 120}
+            given |= {"dimension": np.asarray(table.embeddings).shape[1], "timeout": 300}
             terms = make_terms(config["config"] | given)
             build(terms)  # refuses a bad setting before anything starts
+            if args.out and args.out.exists():
+                raise ValueError(f"{args.out} exists; --out needs a new folder")
             if args.out:
                 args.out.mkdir(0o700, parents=True)
             folder = Path(args.out or stack.enter_context(tempfile.TemporaryDirectory())).resolve()
             configs, federation = share_out(table, terms, folder), Federation(folder)
             stack.callback(federation.stop)
-            print(f"{table.name}: starting a SuperLink and {args.agents} nodes", file=sys.stderr)
+            print(f"{table.name}: starting a SuperLink and {args.agents} node(s)", file=sys.stderr)
             federation.start_link()
             for a, node_config in enumerate(configs):
                 federation.add_node(f"node{a}", node_config)
