@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-deep mutate lint federation
+.PHONY: run test test-deep mutate lint bench federation
 .PRECIOUS: .venv/has-%
 
 run: .venv/has-base  ## the bundled experiment
@@ -21,6 +21,9 @@ lint: .venv/has-lint .venv/has-test .venv/has-flower
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	tools/typecheck.sh
+
+bench: .venv/has-bench  ## the speed ratios; benchmarks/ has the other measurements
+	$(BIN)/python benchmarks/speed.py
 
 federation: .venv/has-flower  ## three Flower nodes on this machine
 	$(BIN)/python examples/flower/launch.py
