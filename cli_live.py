@@ -93,7 +93,7 @@ def _spent(usage: Mapping[str, Any]) -> str:
     if usage["cache_hits"]:
         lines.append(f"With the stored replies: {total['replies']:,} replies, {bill(total)}")
     if total["empty"] or total["cut"]:
-        lines.append(f"{total['empty']:,} replies were empty; --max-tokens cut {total['cut']:,}")
+        lines.append(f"Empty replies: {total['empty']:,}. Cut by --max-tokens: {total['cut']:,}")
     return "\n".join(lines)
 
 
@@ -102,7 +102,7 @@ def _estimate(
 ) -> None:
     calls, scoring = (
         sum(stages.values()),
-        sum(stages.get(k, 0) for k in ("search", "report", "scoring")),
+        sum(stages.get(k, 0) for k in ("search", "scale", "report", "scoring")),
     )
     x, p = (
         np.mean([*map(len, texts)] or [100]) for texts in ([e.input for e in examples], prompts)
@@ -142,6 +142,8 @@ def _optimize(args: Namespace) -> None:
     plain = "start validation_size method settings agents shared rounds budget seed judge criterion"
     options = {name: getattr(args, name) for name in plain.split()} | _scoring(args)
     options |= {"btl_scale": args.btl_scale, "pool_size": args.pool_size, "dry_run": args.dry_run}
+    with suppress(ValueError):
+        options["btl_scale"] = float(args.btl_scale)
     # A tight --max-tokens suits short answers, but not the writing of prompts or verdicts.
     options["writer"] = _model(args, args.writer_model, 256)
     options["judge_llm"] = _model(args, args.judge_model, 256)
@@ -179,7 +181,10 @@ def _report(run: Run) -> str:
             unclear = "  no clear gain" * (gain["low"] <= 0)
             lines.append(row("gain", None, gain, "+") + unclear)
         advice = "trust the test score" if sizes["test"] else "there is no test split to check it"
-        lines += [f"The best prompt's validation score is optimistic: {advice}.", ""]
+        lines.append(f"The best prompt's validation score is optimistic: {advice}.")
+        if start and "duels" not in run and start["validation"] >= winner["validation"]:
+            lines.append("The search found nothing better than your starting prompt: keep that.")
+        lines.append("")
     search = "Search: {method}, {agents} agent(s), {rounds} rounds, {evaluations} evaluations"
     lines.append(search.format(**run))
     if "duels" in run:
@@ -190,6 +195,8 @@ def _report(run: Run) -> str:
 
 
 def _pool(args: Namespace) -> None:
+    if not (args.examples or args.start):
+        raise ValueError("give --examples, --start or both")
     shown = []
     if args.examples:  # the rows that `optimize` keeps out of its test split
         shown = live._split(_examples(args, args.examples), [], 1, args.seed, True).demonstrations
@@ -343,7 +350,7 @@ def add_commands(command: Callable[..., ArgumentParser]) -> None:
         choices=["human", "llm"],
     )
     add("--criterion", "TEXT", "the task, as an LLM judge is told it (default: --start)")
-    add("--btl-scale", "X", "without a judge, the factor on score differences in duels", 1.0)
+    add("--btl-scale", "SCALE", "the factor on score differences in duels, or apohf for 10/std", 1)
 
     add = section("the models", *everyone)
     add(

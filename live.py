@@ -25,7 +25,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 from tqdm import tqdm
 
-from fedpob import Array, _array, _integer, _positive, experiments
+from fedpob import Array, _array, _integer, experiments
 from fedpob.experiments import Run
 from fedpob.llm import Function, Model, _unit, ask, embed
 from fedpob.methods import Setup
@@ -35,6 +35,7 @@ from fedpob.tasks import Example, Pool, printable, write_csv, write_text
 
 TEMPLATE = "Instruction: {prompt}\n\nInput: {input}\n Output:"  # the paper's, space and all
 _TRIES = 4  # samples that `make_pool` may draw for each prompt wanted
+_PROBES = 50  # prompts scored to find APOHF's scale
 _LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
 _log = logging.getLogger("fedpob")
 
@@ -416,7 +417,7 @@ def optimize(
     judge: str | _Judge | None = None,
     judge_llm: _LLM | None = None,
     criterion: str | None = None,
-    btl_scale: float = 1.0,
+    btl_scale: float | str = 1.0,
     writer: _LLM | None = None,
     pool_size: int = 100,
     store: Store | None = None,
@@ -440,7 +441,9 @@ def optimize(
         raise ValueError(f"the judge must be human, llm or a function, not {judge!r:.60}")
     if judge == "llm" and not (criterion or start):
         raise ValueError("an LLM judge must be told the task: give --criterion or --start")
-    rounds, scale = _integer("rounds", rounds, 1), _positive("btl_scale", btl_scale, or_zero=True)
+    rounds, scale = _integer("rounds", rounds, 1), btl_scale
+    sampled = scale == "apohf" and found.query == "pair" and judge is None
+    experiments.btl_scale(scale, np.zeros(1))
     budget = None if budget is None else _integer("the budget", budget, 1)
 
     pools = []
@@ -474,6 +477,7 @@ def optimize(
         scorer = _Scorer(_model(llm, kept), kept, metric, template, paper)
         if dry_run:
             calls = _most_calls(found.query, n, agents * rounds, budget, splits, judge, start)
+            calls["scale"] = sampled * min(n, _PROBES) * len(splits.validation)
             return {"pool": 0 if pools else _TRIES * n, **calls}
         author = _model(writer, kept) if writer else scorer.model
         if not pools:
@@ -518,6 +522,10 @@ def optimize(
         elif judge == "llm":
             judge = _llm_judge(_model(judge_llm, kept) if judge_llm else scorer.model, task, kept)
         judged = judge if callable(judge) else None
+        if sampled:  # as APOHF does, take the spread of scores from a sample of the prompts
+            some = np.random.default_rng([seed, 11]).permutation(len(table.prompts))[:_PROBES]
+            means = [scorer.scores(table.prompts[i], splits.validation).mean() for i in some]
+            scale = experiments.btl_scale(scale, np.array(means))
         run = _search(
             method, setup, settings, own, budget, scorer, splits.validation, judged, scale
         )
@@ -574,7 +582,7 @@ def _search(
     scorer: _Scorer,
     validation: list[Example],
     judge: _Judge | None,
-    scale: float,
+    scale: float | str,
 ) -> Run:
     """Play the method, with feedback from validation scores or from the judge."""
     coins = [np.random.default_rng([setup.seed, 5, a]) for a in range(len(pools))]
@@ -595,7 +603,7 @@ def _search(
         pair, coin = [setup.prompts[a][p] for p in query], coins[a].random()
         if duels:
             return duels.play(pair, coin)
-        return int(coin < expit(scale * (s(pair[0]) - s(pair[1]))))
+        return int(coin < expit(float(scale) * (s(pair[0]) - s(pair[1]))))
 
     how: dict[str, Any] = {"pools": pools, "budget": budget}
     how["calls_per_evaluation"] = None if judge else len(validation)

@@ -252,6 +252,8 @@ class Endpoint(Model):
                 raise Stopped(f"no credit at {why}")
             if status not in (0, 408, 409, 429) and status < 500:
                 hint = " (no key was sent: see --api-key-env)" * (status == 401 and not self._key)
+                if status == 404:
+                    hint = " (check the model's name, and that the base URL has its /v1)"
                 if status in (400, 413, 422) and "messages" in body:  # one input may be to blame
                     hint = f" (the request ends {body['messages'][0]['content'][-80:]!r})"
                 raise RuntimeError(why + hint)

@@ -154,6 +154,18 @@ def test_every_method_runs_within_its_budget_and_its_dry_run(method):
     json.dumps(run, allow_nan=False)
 
 
+def test_duels_without_a_judge_follow_the_scaled_scores():
+    def upsets(run):
+        s = record(toy, PROMPTS, EXAMPLES)
+        duels = zip(run["picks"][0], run["feedback"][0], strict=True)
+        return sum(s[p] != s[q] and (s[p] > s[q]) != won for (p, q), won in duels)
+
+    options = {"method": "fedpob-pref", "test": [], "rounds": 30}
+    assert upsets(search(btl_scale=1e3, **options)) == 0 < upsets(search(btl_scale=0, **options))
+    scale = search(btl_scale="apohf", **options)["settings"]["btl_scale"]
+    assert scale == pytest.approx(10 / np.std([0, 0.25, 0.5, 0.75, 1]))
+
+
 def test_agents_cover_a_split_pool_or_keep_their_own():
     run = search(agents=3, shared=0.2)
     assert set().union(*run["pools"]) == set(range(10)) and max(map(len, run["pools"])) == 5
@@ -174,6 +186,7 @@ def test_agents_cover_a_split_pool_or_keep_their_own():
         ({"method": "fedpob", "judge": "human"}, "learns from scores"),
         ({"judge": "llm"}, "--criterion"),
         ({"judge": "oracle"}, "human, llm"),
+        ({"btl_scale": "big"}, "BTL scale"),
         ({"rounds": 0}, "rounds"),
         ({"agents": 3, "budget": 2}, "too small"),
         ({"agents": 3, "prompts": [PROMPTS, PROMPTS]}, "2 pools"),
@@ -430,6 +443,9 @@ def test_the_report_and_the_record_agree(mock, capsys):
     (again,) = json.loads(capsys.readouterr().out)["runs"]
     assert again == saved() and result(again) == result(run) and again["table"] == "prompts"
     assert again["usage"]["cache_hits"] == n and again["usage"]["total"] == run["usage"]["total"]
+    assert cli.main([*command(mock), "--start", "level 4"]) == 0
+    matched = capsys.readouterr().out
+    assert "no clear gain" in matched and "keep that" in matched and "keep that" not in out
 
 
 def test_a_dry_run_calls_nothing_and_writes_nothing(mock, capsys):
@@ -607,8 +623,8 @@ def test_optimize_against_a_real_server(require, tmp_path):
         argv = f"optimize {flags} --rounds 2 --metric containment --max-tokens 10".split()
         assert cli.main([*argv, "--template", "{prompt} {input}?"]) == 0
     finally:
-        server.kill()
-        server.wait()
+        server.terminate()
+        server.wait(120)
     run = saved()
     assert run["winner"]["prompt"] == "What is the capital of" and run["winner"]["validation"] > 0
     assert run["usage"]["calls"] == 4 and run["usage"]["output_tokens"] > 0
