@@ -49,6 +49,15 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
+class _Help(argparse.RawDescriptionHelpFormatter):
+    """A usage line of only what is required: the optional flags are all listed below it."""
+
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
+        needed = [action for action in actions if action.required or not action.option_strings]
+        more = argparse.Action([], "options", nargs="?")
+        super().add_usage(usage, [more, *needed] if prefix is None else needed, [], prefix)
+
+
 class _Setting(argparse.Action):
     """Collects the settings given in `args.settings`; the others keep each method's default."""
 
@@ -78,7 +87,7 @@ def _add_settings(parser: argparse.ArgumentParser, methods: Iterable[str]) -> No
 
 
 def _parser() -> argparse.ArgumentParser:
-    style: dict[str, Any] = {"formatter_class": argparse.RawDescriptionHelpFormatter}
+    style: dict[str, Any] = {"formatter_class": _Help}
     parser = _Parser(
         prog="fedpob",
         description="Federated prompt optimization with bandits.\n"
@@ -89,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"fedpob {fedpob.__version__}")
     parser.set_defaults(run=_demo, settings={})
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    added: list[tuple[argparse.ArgumentParser, Iterable[str]]] = []
 
     def command(
         name: str,
@@ -102,13 +112,14 @@ def _parser() -> argparse.ArgumentParser:
             name, help=summary, description=textwrap.fill(summary, 78), epilog=epilog, **style
         )
         sub.set_defaults(run=run, settings={})
-        if methods:
-            _add_settings(sub, methods)
+        added.append((sub, methods))
         return sub
 
     _add_replay(command)
     for module in (cli_live, paper, conformance):
         module.add_commands(command)
+    for sub, methods in added:
+        _add_settings(sub, methods)  # last, so that they do not bury the other flags
     return parser
 
 

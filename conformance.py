@@ -688,24 +688,18 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = command(
         "verify",
         _run,
-        "Check another implementation, in any language, and name the line that is wrong. "
-        "Exits 0 for a pass, 1 for a mismatch and 2 for an adapter fault.",
+        "check another implementation, in any language, and name the line that is wrong",
         """
         fedpob verify -- python -m fedpob.adapter
         fedpob verify --case fedpob-agent/pair --trace -- node adapter.js
+
+        Exits 0 for a pass, 1 for a mismatch and 2 for an adapter fault.
         """,
     ).add_argument
-    add(
-        "candidate", nargs="+", metavar="COMMAND", help="speaks the protocol of docs/conformance.md"
-    )
+    add("candidate", nargs="+", metavar="COMMAND", help="after --; see docs/conformance.md")
     add("--case", action="append", default=[], metavar="PART[/CASE]", help="run only these")
-    add("--seed", type=int, default=0, metavar="N", help="draws the arms and feedback [0]")
-    add(
-        "--timeout",
-        type=float,
-        default=_TIMEOUT,
-        metavar="S",
-        help="seconds allowed per reply [30]",
-    )
+    add("--seed", type=int, default=0, metavar="N", help="draws the cases (default: 0)")
+    wait = f"seconds allowed per reply (default: {_TIMEOUT:g})"
+    add("--timeout", type=float, default=_TIMEOUT, metavar="S", help=wait)
     add("--trace", action="store_true", help="copy requests and replies to standard error")
     add("--json", action="store_true", help="print the report as one JSON document")

@@ -434,7 +434,9 @@ def optimize(
     method = method or ("fedpob-plus" if judge is None else "fedpob-pref-plus")
     found, settings = experiments.find_method(method), dict(settings or {})
     if unknown := settings.keys() - found.options().keys():
-        raise ValueError(f"{method} has no setting {', '.join(sorted(unknown))}")
+        owners = [name for name, m in experiments.METHODS.items() if unknown <= m.options().keys()]
+        hint = f"; try --method {owners[0]}" if owners else ""
+        raise ValueError(f"{method} has no setting {', '.join(sorted(unknown))}{hint}")
     if judge is not None and found.query != "pair":
         raise ValueError(f"{method} learns from scores; a judge needs a method such as fedpob-pref")
     if not (judge in (None, "human", "llm") or callable(judge)):
