@@ -33,7 +33,6 @@ VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "Improvement on the best prompt known to anyone": ("plus-best-of-all", {}),
     "No jitter": (PLUS, {"jitter": 0}),
     "Repeats allowed": (PLUS, {"repeats": True}),
-    "Rank 24": (PLUS, {"rank": 24}),
     "Noise 0.3": (PLUS, {"noise": 0.3}),
     "Jitter 0.6": (PLUS, {"jitter": 0.6}),
 }
@@ -69,8 +68,13 @@ class Benchmark:
                 self.runs(self.full, m, agents, budgets[-1]) for m in ("random", "fedpob", PLUS)
             ]
             runs.insert(2, self.runs(self.full, "fedpob", agents, budgets[-1], repeats=False))
-            rows += [[agents, b, *(cell(r.regret(b), r.tasks) for r in runs)] for b in budgets]
-        show(["Agents", "Evaluations each", "Random", "FedPOB", "FedPOB, no repeats", "Plus"], rows)
+            task = np.unique(runs[0].tasks, return_inverse=True)[1]
+            for b in budgets:
+                by_task = np.array([np.bincount(task, r.regret(b)) for r in runs])
+                wins = np.sum(by_task[-1] < by_task[:2].min(axis=0))
+                rows.append([agents, b, *(cell(r.regret(b), r.tasks) for r in runs), wins])
+        methods = ["Random", "FedPOB", "FedPOB, no repeats", "Plus"]
+        show(["Agents", "Evaluations each", *methods, "Tasks won"], rows)
 
     def duels(self) -> None:
         rows = []
@@ -83,7 +87,7 @@ class Benchmark:
         show(["Agents", "BTL scale", "FedPOB-Pref", "Pref-plus", "Paired gain"], rows)
 
     def optuna(self) -> None:
-        for jobs, skip in [(self.full, "optuna-gp"), (subset(self.tables, 4), None)]:
+        for jobs, skip in [(self.full, "optuna-gp"), (subset(self.tables, 2), None)]:
             runs = {NAMES[m]: self.runs(jobs, m, 1, 50) for m in NAMES if m != skip}
             rows = [
                 [name, *(cell(r.regret(b), r.tasks) for b in (10, 20, 50))]
@@ -98,7 +102,7 @@ class Benchmark:
             points = [experiments.mean_and_error(list(runs.regret(b)), runs.tasks) for b in x]
             return plots.Line(NAMES[method], x, *np.transpose(points))
 
-        few, cheap = subset(self.tables, 4), [m for m in NAMES if m != "optuna-gp"]
+        few, cheap = subset(self.tables, 2), [m for m in NAMES if m != "optuna-gp"]
         panels = {
             f"One agent, {len(self.tables)} tables": [line(m, self.full, 1, 50) for m in cheap],
             f"Ten agents, {len(self.tables)} tables": [
@@ -106,7 +110,7 @@ class Benchmark:
             ],
             f"One agent, {len(few)} tables, with Optuna GP": [line(m, few, 1, 50) for m in NAMES],
         }
-        ylabel = "Regret: best in the pool − best found"
+        ylabel = "Regret (lower is better)"
         plots.lines(panels, self.out / "headline.png", "Evaluations per agent", ylabel)
 
     def ablations(self) -> None:
@@ -163,14 +167,14 @@ class Benchmark:
             "Against exchanges": [plots.Line(name, x, y) for name, x, _, y in lines],
             "Against MB per agent": [plots.Line(name, x, y) for name, _, x, y in lines],
         }
-        ylabel = "Regret, ten agents, 10 evaluations each"
+        ylabel = "Regret, 10 agents × 10"
         plots.lines(panels, self.out / "communication.png", "Communication", ylabel)
 
     def other_tasks(self) -> None:
         bundled = Path(plus.__file__).parent / "data" / "tables"
         rows = []
         for table in experiments.load_tables([self.data / "ape-gpt35", bundled]):
-            for agents, budget, seeds in [(1, 20, 40), (10, 10, 10)]:
+            for agents, budget, seeds in [(1, 20, 20), (10, 10, 5)]:
                 jobs = [(table, seed) for seed in range(seeds)]
                 runs = [self.runs(jobs, m, agents, budget) for m in ("random", "fedpob", PLUS)]
                 runs.append(self.runs(jobs, PLUS, agents, budget, layout=0))

@@ -83,5 +83,5 @@ def subset(tables: Sequence[Table], per_task: int) -> list[Job]:
     jobs = []
     for i, task in enumerate(sorted({table.task for table in tables})):
         own = [table for table in tables if table.task == task]
-        jobs += [(own[(i * per_task + k) % len(own)], k % 5) for k in range(per_task)]
+        jobs += [(own[(3 * i + k) % len(own)], k % 5) for k in range(per_task)]
     return jobs
