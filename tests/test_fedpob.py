@@ -285,6 +285,13 @@ def test_only_active_agents_play_but_all_hear_the_broadcast():
     close([agent.b_sync for agent in agents], [[0, 31]] * 2)
 
 
+def test_an_agent_without_feedback_sits_the_round_out():
+    agents = [fedpob.Agent([u], D=-1) for u in (E1, E2)]
+    result = fedpob.play_round(1, agents, fedpob.Server(2), lambda t, a, p: [None, 0][a])
+    assert result == ({0: 0, 1: 0}, {0: None, 1: 0}, 1)
+    close([agent.V() for agent in agents], [[[1, 0], [0, 2]]] * 2)  # a score of 0 does count
+
+
 def test_exchanges_repeat_while_an_agent_asks():
     class Chatty(fedpob.Agent):
         def download(self, t, message):
