@@ -4,6 +4,7 @@
 """
 
 import multiprocessing
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -274,8 +275,9 @@ def replay(
     texts = [[table.prompts[row] for row in pool] for pool in pools]
     setup = Setup([coordinates[pool] for pool in pools], U.shape[1], seed, rounds, texts)
     s = [table.scores[pool] for pool in pools]
-    # One coin per agent and round, the same for every method, so that methods can be paired.
-    coins = [np.random.default_rng([seed, 5, a]) for a in range(agents)]
+    # Methods share their coins, so that they can be paired. Tables do not, or all would share luck.
+    mark = zlib.crc32(table.scores.astype("<f4").tobytes())
+    coins = [np.random.default_rng([seed, 5, a, mark]) for a in range(agents)]
 
     def feedback(t: int, a: int, query: Any) -> float:
         if found.query == "row":
