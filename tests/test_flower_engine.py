@@ -72,7 +72,7 @@ def test_a_message_that_is_no_packet_reads_as_an_empty_one(app):
 
 
 def test_two_nodes_equal_one_process_and_a_stranger_is_refused(tmp_path):
-    config = run_config(agents=2, rounds=2, settings="threshold=-1", timeout=600)
+    config = run_config("fedpob-pref-plus", agents=2, rounds=2, timeout=600)
     terms, federation = make_terms(config), launch.Federation(tmp_path)
     nodes = launch.share_out(make_table(), terms, tmp_path)
     try:

@@ -127,7 +127,7 @@ class _Party:
         """A score, or the outcome of a Bradley-Terry duel on two scores."""
         if not isinstance(query, tuple):
             return self.score(query)
-        coin = np.random.default_rng([seed, 5, self.config["agent"]]).random(t)[-1]  # as in replay
+        coin = np.random.default_rng([seed, 5, self.config["agent"]]).random(t)[-1]
         return int(coin < expit(self.scale * (self.score(query[0]) - self.score(query[1]))))
 
     def score(self, row: int) -> float:
