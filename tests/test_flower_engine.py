@@ -83,13 +83,13 @@ def test_two_nodes_equal_one_process_and_a_stranger_is_refused(tmp_path):
             federation.add_node(f"node{a}", node)
             federation.start_node(f"node{a}")
         record = federation.run(config)
-        assert stranger.wait(120) != 0
     finally:
         federation.stop()
     assert record.header["sync_rounds"] == [1, 2]
     assert launch.compare(terms, nodes, record)
 
     logs = {path.stem: path.read_text() for path in tmp_path.glob("*.log")}
+    assert stranger.returncode > 0  # it gave up by itself, before `stop` could kill it
     assert "Failed to initialize the connection" in logs["stranger"]
     assert "No SuperNode found with the given public key" in logs["link"]
     assert "Best prompt: SECRET" in logs["node0"] and "Best prompt: SECRET" in logs["node1"]
