@@ -118,6 +118,9 @@ def play(
     called before each agent learns, and the function that it returns after the round.
     """
     method, ledger = find_method(name, reference), Ledger()
+    if unknown := set(settings or {}).difference(*(m.options() for m in METHODS.values())):
+        known = ", ".join(method.options()) or "none"
+        raise ValueError(f"there is no setting {min(unknown)!r}; {name} has {known}")
     settings = method.settings(settings or {})
     pools = [range(len(u)) for u in setup.arms] if pools is None else pools
 

@@ -127,7 +127,8 @@ def test_equals_the_run_in_one_process(tmp_path, method):
         )
 
     setup = methods.Setup([t.embeddings for t in tables], D, 3, ROUNDS, [t.prompts for t in tables])
-    want = experiments.play(method, setup, feedback, wire.terms, reference=True)
+    settings = experiments.find_method(method).settings(wire.terms)
+    want = experiments.play(method, setup, feedback, settings, reference=True)
     assert record.header["sync_rounds"] == want["sync_rounds"] != []
     for key in ("picks", "feedback", "best"):
         assert [wire.result(a)[key] for a in range(3)] == want[key]

@@ -89,6 +89,17 @@ def test_random_search_does_not_repeat_until_it_must():
     assert sorted(run["picks"][0][:24]) == list(range(24)) and run["regret"] == 0
 
 
+def test_a_misspelt_setting_is_refused():
+    with pytest.raises(ValueError, match=r"no setting 'D'; fedpob has lam, nu, threshold"):
+        experiments.replay(make_table(), "fedpob", settings={"D": 3})
+
+
+def test_tables_do_not_share_their_luck():
+    flat = [Table("t", "t", "m", ["a", "b"], np.full(2, s), np.eye(2)) for s in (0.1, 0.2)]
+    first, second = (experiments.replay(table, "fedpob-pref")["feedback"] for table in flat)
+    assert first != second and first == experiments.replay(flat[0], "fldb-ogd")["feedback"]
+
+
 def test_a_budget_is_never_exceeded():
     setup = Setup([np.eye(4)] * 3, 4)
     run = experiments.play("fedpob-pref", setup, lambda t, a, pair: 1, budget=20)
