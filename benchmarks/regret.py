@@ -25,6 +25,7 @@ NAMES = {
     "fedpob": "FedPOB (the paper)",
     PLUS: "FedPOB-plus (ours)",
 }
+ABLATED = [(1, 10), (3, 10), (10, 10)]  # agents, and evaluations each
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "No texts: embeddings only": ("plus-no-texts", {}),
     "No layout prior": (PLUS, {"layout": 0}),
@@ -52,10 +53,10 @@ def cell(values: Array, tasks: Sequence[str], sign: str = "") -> str:
 class Benchmark:
     """Each method prints one section."""
 
-    def __init__(self, data: Path, out: Path, seeds: int) -> None:
-        self.data, self.out, self.seeds = data, out, range(seeds)
+    def __init__(self, data: Path, out: Path, seeds: int, slow_seeds: int) -> None:
+        self.data, self.out, self.slow_seeds = data, out, slow_seeds
         self.tables = experiments.load_tables([data / "multi-prompt"])
-        self.full = [(table, seed) for seed in self.seeds for table in self.tables]
+        self.full = [(table, seed) for seed in range(seeds) for table in self.tables]
         self.once = [(table, i % seeds) for i, table in enumerate(self.tables)]
 
     def runs(self, jobs: Sequence[Job], *args: Any, **settings: Any) -> Runs:
@@ -79,8 +80,9 @@ class Benchmark:
     def duels(self) -> None:
         rows = []
         for agents, scale in [(1, "apohf"), (10, "apohf"), (10, 1)]:
+            jobs = [job for job in self.full if agents == 1 or job[1] < self.slow_seeds]
             paper, ours = (
-                self.runs(self.full, m, agents, 50, scale=scale) for m in ("fedpob-pref", PREF)
+                self.runs(jobs, m, agents, 50, scale=scale) for m in ("fedpob-pref", PREF)
             )
             values = [paper["regret"], ours["regret"], paper["regret"] - ours["regret"]]
             rows.append([agents, scale, *(cell(x, ours.tasks) for x in values)])
@@ -117,13 +119,13 @@ class Benchmark:
         """Also leave-tasks-out validation: choose a variant on 15 tasks, score it on the 16th."""
         regret = {}
         for label, (method, settings) in {"Defaults": (PLUS, {}), **VARIANTS}.items():
-            cells = [self.runs(self.once, method, n, b, **settings) for n, b in [(1, 20), (10, 10)]]
+            cells = [self.runs(self.once, method, n, b, **settings) for n, b in ABLATED]
             regret[label] = np.array([runs["regret"] for runs in cells])
         tasks, default = np.array(cells[0].tasks), regret["Defaults"]
         held_out, chosen = np.zeros_like(default), []
         for task in np.unique(tasks):
             train = tasks != task
-            unit = default[:, train].mean(axis=1, keepdims=True)  # both settings count alike
+            unit = default[:, train].mean(axis=1, keepdims=True)  # all budgets count alike
             chosen.append(min(regret, key=lambda v: (regret[v][:, train] / unit).mean()))
             held_out[:, ~train] = regret[chosen[-1]][:, ~train]
         regret["Chosen with the task left out"] = held_out
@@ -132,17 +134,19 @@ class Benchmark:
             for label, values in regret.items()
         ]
         rows[0] = ["Defaults", *(cell(x, list(tasks)) for x in default)]
-        show(["Change in regret", "1 agent, 20", "10 agents, 10 each"], rows)
+        show(["Change in regret", *(f"{n} × {b}" for n, b in ABLATED)], rows)
         show(["Chosen", "Folds"], zip(*np.unique(chosen, return_counts=True), strict=True))
 
     def duel_ablations(self) -> None:
+        jobs = [(table, 0) for table in self.tables[::2]]
+
         def regrets(method: str) -> list[Array]:
             cells = [(1, "apohf"), (10, 1)]
-            return [self.runs(self.once, method, n, 50, scale=s)["regret"] for n, s in cells]
+            return [self.runs(jobs, method, n, 50, scale=s)["regret"] for n, s in cells]
 
-        default, tasks = regrets(PREF), [table.task for table in self.tables]
+        default, tasks = regrets(PREF), [table.task for table, _ in jobs]
         rows = [["Defaults", *(cell(x, tasks) for x in default)]]
-        for name in ("fixed-amplitude", "exact-duels", "no-texts"):
+        for name in ("fixed-amplitude", "exact-duels"):
             changes = np.subtract(regrets(f"pref-plus-{name}"), default)
             rows.append([name, *(cell(x, tasks, "+") for x in changes)])
         show(["Change in regret", "1 agent, scale 10/std", "10 agents, scale 1"], rows)
@@ -156,18 +160,18 @@ class Benchmark:
         for method, sweep in sweeps.items():
             points = []
             for settings in sweep:
-                runs = self.runs(self.once, method, 10, 10, **settings)
-                exchanges, size = runs["communication_rounds"].mean(), runs["bytes"].mean() / 10e6
+                runs = self.runs(self.once, method, 3, 10, **settings)
+                exchanges, size = runs["communication_rounds"].mean(), runs["bytes"].mean() / 3e6
                 points.append((exchanges, size, runs["regret"].mean()))
                 regret = cell(runs["regret"], runs.tasks)
                 rows.append([method, settings, f"{exchanges:.1f}", f"{size:.1f}", regret])
             lines.append((NAMES[method], *np.transpose(points)))
-        show(["Ten agents, 10 each", "Setting", "Exchanges", "MB per agent", "Regret"], rows)
+        show(["Three agents, 10 each", "Setting", "Exchanges", "MB per agent", "Regret"], rows)
         panels = {
             "Against exchanges": [plots.Line(name, x, y) for name, x, _, y in lines],
             "Against MB per agent": [plots.Line(name, x, y) for name, _, x, y in lines],
         }
-        ylabel = "Regret, 10 agents × 10"
+        ylabel = "Regret, 3 agents × 10"
         plots.lines(panels, self.out / "communication.png", "Communication", ylabel)
 
     def other_tasks(self) -> None:
@@ -194,11 +198,12 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")
     parser.add_argument("--out", type=Path, default=Path("out/regret"), help="runs and figures")
     parser.add_argument("--seeds", type=int, default=5, help="seeds for each table")
+    parser.add_argument("--slow-seeds", type=int, default=2, help="at most, for ten-agent duels")
     args = parser.parse_args()
-    if not set(args.sections) <= set(sections) or args.seeds < 1:
+    if not set(args.sections) <= set(sections) or min(args.seeds, args.slow_seeds) < 1:
         parser.error(f"give at least one seed, and sections among {', '.join(sections)}")
     regret_variants.register()
-    benchmark = Benchmark(args.data, args.out, args.seeds)
+    benchmark = Benchmark(args.data, args.out, args.seeds, args.slow_seeds)
     with threadpool_limits(1):
         for section in args.sections or sections:
             print(f"## {section}\n", flush=True)

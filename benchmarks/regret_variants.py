@@ -55,6 +55,5 @@ def register() -> None:
     _register("plus-upper-bound", UpperBound)
     _register("plus-best-of-all", BestOfAll)
     _register("plus-random-directions", RandomDirections)
-    _register("pref-plus-no-texts", plus.PrefAgent, texts=False)
     _register("pref-plus-fixed-amplitude", FixedAmplitude)
     _register("pref-plus-exact-duels", ExactDuels)
