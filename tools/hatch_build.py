@@ -12,6 +12,6 @@ class FlatPackage(BuildHookInterface):  # type: ignore[type-arg]
             return
         root = Path(self.root)
         for path in [*root.glob("*.py"), root / "data"]:
-            if path.name != "fedpob.py":
-                build_data["force_include"][str(path)] = f"fedpob/{path.name}"
+            name = "__init__.py" if path.name == "fedpob.py" else path.name
+            build_data["force_include"][str(path)] = f"fedpob/{name}"
         build_data["force_include"][str(root / "tools" / "py.typed")] = "fedpob/py.typed"
