@@ -17,14 +17,14 @@ from fedpob import experiments, paper
 GRID = [  # method, agents, setting, values
     ("fedpob", 1, "nu", (0.3, 1.0, 3.0)),
     ("fedpob", 10, "nu", (0.3, 1.0, 3.0)),
-    ("instinct", 1, "nu", (1.0, 0.1, 10.0)),
     ("fedpob-pref", 1, "lam", (1.0, 0.1, 10.0)),
     ("fedpob-pref", 10, "lam", (1.0, 0.1, 10.0)),
     ("fldb-gd", 10, "lam", (1.0, 0.1, 10.0)),
     ("fldb-ogd", 10, "alpha", (1000.0, 10.0, 0.1)),
     ("fedavg", 10, "rate", (0.001, 0.01, 0.1)),
-    ("apohf", 1, "nu", (1.0, 0.1, 10.0)),
     ("double-ts", 1, "lam", (0.1, 0.01, 0.001)),
+    ("apohf", 1, "nu", (1.0, 0.1, 10.0)),
+    ("instinct", 1, "nu", (1.0, 0.1, 10.0)),
 ]
 
 
@@ -32,7 +32,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=str(__doc__).splitlines()[0])
     parser.add_argument("paths", nargs="+", help="tables of two tasks or more, or folders of them")
     parser.add_argument("--out", type=Path, required=True, help="the folder for runs.jsonl")
-    parser.add_argument("--seeds", type=int, default=2, help="seeds for each value (default: 2)")
+    parser.add_argument("--seeds", type=int, default=1, help="seeds for each value (default: 1)")
     parser.add_argument("--jobs", type=int, default=1, help="processes to use (default: 1)")
     args = parser.parse_args()
     tables = paper._one_model(experiments.load_tables(args.paths))
