@@ -151,8 +151,8 @@ def _add_replay(command: Callable[..., argparse.ArgumentParser]) -> None:
         "agent has (default: 0.5)")  # fmt: skip
     add("--slices", type=int, default=10, metavar="N", help="cut the rest into N private slices, "
         "one for each agent (default: 10)")  # fmt: skip
-    add("--btl-scale", type=_scale, default=1.0, metavar="X", help="factor on score differences "
-        "in simulated duels: a number, or apohf for 10/std (default: 1)")  # fmt: skip
+    add("--btl-scale", type=experiments._scale_flag, default=1.0, metavar="X", help="factor "
+        "on score differences in duels: a number, or apohf for 10/std (default: 1)")  # fmt: skip
     add("--prompt-column", metavar="NAME", help="the column of prompts, if it has another name")
     add("--reference", action="store_true", help="use the literal classes, not the fast ones")
     add("--explain", action="store_true", help="print the numbers behind every choice")
@@ -160,13 +160,6 @@ def _add_replay(command: Callable[..., argparse.ArgumentParser]) -> None:
     add("--json", action="store_true", help="print the run records instead of the summary")
     add("--out", type=Path, default=Path("fedpob-out"), metavar="DIR", help="where replay.json "
         "and replay.png go (default: fedpob-out)")  # fmt: skip
-
-
-def _scale(text: str) -> float | str:
-    try:
-        return text if text == "apohf" else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected a number or apohf, not {text!r}") from None
 
 
 # ---- fedpob replay, and the bundled experiment -------------------------------------------------

@@ -16,12 +16,13 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from fedpob import _integer, live, llm, tasks
-from fedpob.experiments import METHODS, Run
+from fedpob.experiments import METHODS, Run, _scale_flag
 from fedpob.metrics import METRICS
 from fedpob.store import Stopped, Store
 from fedpob.tasks import printable
 
 _log = logging.getLogger("fedpob")
+_KINDS = {"FILE": Path, "DIR": Path, "N": int, "X": float, "SCALE": _scale_flag}  # by metavar
 
 
 # ---- What the commands share -------------------------------------------------------------------
@@ -142,8 +143,6 @@ def _optimize(args: Namespace) -> None:
     plain = "start validation_size method settings agents shared rounds budget seed judge criterion"
     options = {name: getattr(args, name) for name in plain.split()} | _scoring(args)
     options |= {"btl_scale": args.btl_scale, "pool_size": args.pool_size, "dry_run": args.dry_run}
-    with suppress(ValueError):
-        options["btl_scale"] = float(args.btl_scale)
     # A tight --max-tokens suits short answers, but not the writing of prompts or verdicts.
     options["writer"] = _model(args, args.writer_model, 256)
     options["judge_llm"] = _model(args, args.judge_model, 256)
@@ -285,7 +284,7 @@ def add_commands(command: Callable[..., ArgumentParser]) -> None:
         def add(
             flag: str, metavar: str | None, help: str, default: Any = None, **more: Any
         ) -> None:
-            kind = {"FILE": Path, "DIR": Path, "N": int, "X": float}.get(metavar or "")
+            kind = _KINDS.get(metavar or "")
             more |= {"metavar": metavar, "type": kind, "default": default}
             help += "" if default is None else f" (default: {default!r})"
             how = more if metavar else {"action": "store_true"}

@@ -5,6 +5,7 @@
 
 import multiprocessing
 import zlib
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -239,6 +240,13 @@ def split_pools(
 def span_coordinates(U: Array) -> Array:
     """The rows of U in an orthonormal basis of their span: the same geometry, fewer columns."""
     return np.asarray(np.linalg.qr(U.T, mode="r")).T if len(U) < U.shape[1] else U
+
+
+def _scale_flag(text: str) -> float | str:
+    try:
+        return text if text == "apohf" else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"expected a number or apohf, not {text!r}") from None
 
 
 def btl_scale(scale: float | str, scores: Array) -> float:

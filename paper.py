@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import sys
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -372,13 +372,6 @@ says otherwise; its unit is the task, or the run where there is one task."""
     print(f"The full report is {args.out / 'report.md'}", file=sys.stderr)
 
 
-def _scale(text: str) -> float | str:
-    try:
-        return text if text == "apohf" else float(text)
-    except ValueError:
-        raise ArgumentTypeError(f"expected a number or apohf, not {text!r}") from None
-
-
 def add_commands(command: Callable[..., ArgumentParser]) -> None:
     names = [name for name, method in METHODS.items() if method.query != "texts"]
     add = command(
@@ -386,19 +379,20 @@ def add_commands(command: Callable[..., ArgumentParser]) -> None:
         _paper,
         "measure the paper's tables and figures on recorded scores; run it again to resume",
         """
-        fedpob paper --quick --out study
+        fedpob paper --quick
         fedpob paper tables/ --method random fedpob fedpob-plus --out study
         """,
         names,
     ).add_argument
     add("paths", nargs="*", metavar="PATH", help="tables, or folders of them (default: bundled)")
-    add("--out", type=Path, required=True, metavar="DIR", help="the folder for runs and results")
+    out = Path("fedpob-out/paper")
+    add("--out", type=Path, default=out, metavar="DIR", help=f"for the results (default: {out})")
     add("--quick", action="store_true", help="a trial: 2 seeds, 15 rounds, 20 steps a network fit")
     add("--method", nargs="+", metavar="M", default=_PAPER.split(), help=f"(default: {_PAPER})")
     add("--seeds", type=int, metavar="S", help="run seeds 0 to S - 1 (default: 5)")
     add("--rounds", type=int, metavar="T", help="rounds per agent, 10 or more (default: 50)")
-    add("--btl-scale", nargs="+", type=_scale, default=[1.0, "apohf"], metavar="X", help="factors "
-        "on score differences in duels; apohf is 10/std (default: 1 apohf)")  # fmt: skip
+    add("--btl-scale", nargs="+", type=experiments._scale_flag, default=[1.0, "apohf"],
+        metavar="X", help="factors on score gaps in duels; apohf is 10/std (default: 1 apohf)")  # fmt: skip
     add("--one-model", action="store_true", help="keep one model's table for each task")
     add("--jobs", type=int, default=min(os.cpu_count() or 1, 8), metavar="N", help="processes to "
         "use (default: one per core, up to 8)")  # fmt: skip
