@@ -25,7 +25,7 @@ NAMES = {
     "fedpob": "FedPOB (the paper)",
     PLUS: "FedPOB-plus (ours)",
 }
-ABLATED = [(1, 10), (3, 10), (10, 10)]  # agents, and evaluations each
+ABLATED = [(1, 10), (3, 10)]  # agents, and evaluations each
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "No texts: embeddings only": ("plus-no-texts", {}),
     "No layout prior": (PLUS, {"layout": 0}),
@@ -137,11 +137,20 @@ class Benchmark:
         show(["Change in regret", *(f"{n} × {b}" for n, b in ABLATED)], rows)
         show(["Chosen", "Folds"], zip(*np.unique(chosen, return_counts=True), strict=True))
 
+        base, rows = self.runs(self.once, PLUS, 10, 10), []
+        for label in ("No texts: embeddings only", "No layout prior"):
+            method, settings = VARIANTS[label]
+            change = self.runs(self.once, method, 10, 10, **settings)["regret"] - base["regret"]
+            rows.append([label, cell(change, base.tasks, "+")])
+        show(
+            ["Change in regret", "10 × 10"], [["Defaults", cell(base["regret"], base.tasks)], *rows]
+        )
+
     def duel_ablations(self) -> None:
         jobs = [(table, 0) for table in self.tables[::2]]
 
         def regrets(method: str) -> list[Array]:
-            cells = [(1, "apohf"), (10, 1)]
+            cells = [(1, "apohf"), (1, 1)]
             return [self.runs(jobs, method, n, 50, scale=s)["regret"] for n, s in cells]
 
         default, tasks = regrets(PREF), [table.task for table, _ in jobs]
@@ -149,7 +158,7 @@ class Benchmark:
         for name in ("fixed-amplitude", "exact-duels"):
             changes = np.subtract(regrets(f"pref-plus-{name}"), default)
             rows.append([name, *(cell(x, tasks, "+") for x in changes)])
-        show(["Change in regret", "1 agent, scale 10/std", "10 agents, scale 1"], rows)
+        show(["Change in regret", "1 agent, scale 10/std", "1 agent, scale 1"], rows)
 
     def communication(self) -> None:
         sweeps = {
