@@ -392,7 +392,8 @@ def add_commands(command: Callable[..., ArgumentParser]) -> None:
     add("--seeds", type=int, metavar="S", help="run seeds 0 to S - 1 (default: 5)")
     add("--rounds", type=int, metavar="T", help="rounds per agent, 10 or more (default: 50)")
     add("--btl-scale", nargs="+", type=experiments._scale_flag, default=[1.0, "apohf"],
-        metavar="X", help="factors on score gaps in duels; apohf is 10/std (default: 1 apohf)")  # fmt: skip
+        metavar="X", help="factors on score differences in duels; apohf is 10/std "
+        "(default: 1 apohf)")  # fmt: skip
     add("--one-model", action="store_true", help="keep one model's table for each task")
     add("--jobs", type=int, default=min(os.cpu_count() or 1, 8), metavar="N", help="processes to "
         "use (default: one per core, up to 8)")  # fmt: skip
