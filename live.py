@@ -7,16 +7,14 @@ its arguments and the stored replies, so running it again with the same store re
 import json
 import logging
 import re
-import sys
 import uuid
-import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
-from itertools import count, cycle, islice
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,23 +25,22 @@ from tqdm import tqdm
 
 from fedpob import Array, _array, _integer, experiments
 from fedpob.experiments import Run
+from fedpob.judges import _LOOKS, _Duels, _human, _Judge, _llm_judge, _Quit
 from fedpob.llm import Function, Model, _unit, ask, embed
 from fedpob.methods import Setup
 from fedpob.metrics import METRICS, extract
-from fedpob.store import Reply, Store, request
-from fedpob.tasks import Example, Pool, printable, write_csv, write_text
+from fedpob.store import Store
+from fedpob.tasks import Example, Pool, write_csv, write_text
 
 TEMPLATE = "Instruction: {prompt}\n\nInput: {input}\n Output:"  # the paper's, space and all
 _TRIES = 4  # samples that `make_pool` may draw for each prompt wanted
 _PROBES = 50  # prompts scored to find APOHF's scale
-_LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
 _log = logging.getLogger("fedpob")
 
 _LLM = Model | Callable[[str], str]
 _Examples = Sequence[Example | tuple[str, str | Sequence[str]]]
 _Metric = str | Callable[[str, Sequence[str]], float]
 _Prompts = Pool | Sequence[str]
-_Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
 
 
 def _open(store: Store | None, path: Path | None = None) -> AbstractContextManager[Store]:
@@ -99,6 +96,9 @@ class _Scorer:
         """One pass over the template, so that braces in a prompt or an input stay text."""
         return re.sub(r"\{(prompt)\}|\{input\}", lambda m: prompt if m[1] else x, self.template)
 
+    def replies(self, prompts: Sequence[str], x: str) -> list[str]:
+        return ask(self.model, [self.text(prompt, x) for prompt in prompts], self.store)
+
     def scores(self, prompt: str, examples: Sequence[Example]) -> Array:
         if not examples:
             raise ValueError("there are no examples to score on")
@@ -122,7 +122,7 @@ class _Scorer:
         """A strong model that scores nothing is usually right, in words that the metric misses."""
         if self.zeros:
             self.zeros = None
-            reply = ask(self.model, [self.text(prompt, e.input)], self.store)[0]
+            reply = self.replies([prompt], e.input)[0]
             seen = reply if callable(self.metric) else extract(reply, self.metric, paper=self.paper)
             shown = {"input": e.input, "reply": reply, "extracted": seen, "target": e.answers[0]}
             sample = "; ".join(f"{name} {text[:300]!r}" for name, text in shown.items())
@@ -305,91 +305,6 @@ def _merge(pools: Sequence[Pool], vectors: Any) -> tuple[Pool, list[list[int]]]:
     known = vectors is not None and not callable(vectors)
     U = _unit(vectors, len(texts))[[first[prompt] for prompt in row]] if known else None
     return Pool(list(row), U), [[row[p] for p in dict.fromkeys(pool.prompts)] for pool in pools]
-
-
-# ---- Judges ------------------------------------------------------------------------------------
-
-
-class _Quit(Exception):
-    pass
-
-
-def _human(criterion: str, store: Store) -> _Judge:
-    """Ask at the terminal. Answers are stored, skips too, so no question comes twice."""
-
-    numbers = count(1)
-
-    def judge(x: str, first: str, second: str) -> int | None:
-        question = request("human", "", json.dumps([criterion, x, first, second]))
-        answer = stored.text if (stored := store.get(question)) else ""
-        heading = f"\nQuestion {next(numbers)}. Input"
-        if not answer:
-            for title, text in {heading: x, "Reply 1": first, "Reply 2": second}.items():
-                # Indented, so that a reply cannot pose as a title or as the other reply.
-                lines = [f"    {printable(line)}" for line in text.split("\n")]
-                print(f"{title}:", *lines, sep="\n", file=sys.stderr)
-        while answer not in ("1", "2", "s", "skip"):
-            print(
-                "Which is better? 1, 2, s to skip, q to quit: ", end="", file=sys.stderr, flush=True
-            )
-            if (answer := (sys.stdin.readline() or "q").strip().lower()) in ("q", "quit"):
-                raise _Quit
-        store.put({question: Reply(answer)})
-        return {"1": 0, "2": 1}.get(answer)
-
-    return judge
-
-
-_VERDICT = re.compile(
-    r"(?i)(?:\W*\b(?:the|my|final|better|answer|verdict|winner|reply|response|is)\b){0,8}"
-    r"\W*\b([AB])(?:\W*$|\W* is (?:the )?better|[.)])"
-)
-
-
-def _llm_judge(model: Model, criterion: str, store: Store) -> _Judge:
-    readable = []
-
-    def judge(x: str, first: str, second: str) -> int | None:
-        text = (
-            f"Two assistants were given this task: {criterion}\n\nInput: {x}\n\nReply A: {first}"
-            f"\n\nReply B: {second}\n\nWhich reply is better? Answer with one letter, A or B."
-        )
-        reply = ask(model, [text], store)[0]
-        lines = reply.splitlines()
-        found = {m[1].upper() for line in lines if (m := _VERDICT.match(line[:200]))}
-        readable.append(len(found) == 1)
-        if len(readable) == 10 and not any(readable):
-            raise RuntimeError(f"the judge gave no verdict in 10 tries; it said {reply[:200]!r}")
-        return "AB".index(found.pop()) if readable[-1] else None
-
-    return judge
-
-
-class _Duels:
-    """Turns a judge of replies into a judge of prompts."""
-
-    def __init__(self, judge: _Judge, scorer: _Scorer, examples: list[Example], seed: int) -> None:
-        order = np.random.default_rng([seed, 10]).permutation(len(examples))
-        self.inputs, self.looks = cycle([examples[i].input for i in order]), min(_LOOKS, len(order))
-        self.judge, self.scorer, self.seed = judge, scorer, seed
-        self.tally = {"verdicts": 0, "skips": 0, "ties": 0}
-
-    def play(self, pair: Sequence[str], coin: float) -> int | None:
-        """ω, or None for a skip. Prompts that reply alike tie, and a tie is a fair coin."""
-        for x in islice(self.inputs, self.looks if pair[0] != pair[1] else 0):
-            texts = [self.scorer.text(prompt, x) for prompt in pair]
-            replies = ask(self.scorer.model, texts, self.scorer.store)
-            if replies[0] != replies[1]:
-                # The order is random, but the same whenever this question comes up again.
-                shown = sorted(replies)
-                key = zlib.crc32(json.dumps([x, shown]).encode())
-                shown = shown[:: np.random.default_rng([self.seed, key]).choice([1, -1])]
-                if (verdict := self.judge(x, *shown)) not in (0, 1, None):
-                    raise ValueError(f"a judge must return 0, 1 or None, not {verdict!r:.60}")
-                self.tally["skips" if verdict is None else "verdicts"] += 1
-                return None if verdict is None else int(shown[int(verdict)] == replies[0])
-        self.tally["ties"] += 1
-        return int(coin < 0.5)
 
 
 # ---- The search --------------------------------------------------------------------------------
@@ -588,7 +503,7 @@ def _search(
 ) -> Run:
     """Play the method, with feedback from validation scores or from the judge."""
     coins = [np.random.default_rng([setup.seed, 5, a]) for a in range(len(pools))]
-    duels = _Duels(judge, scorer, validation, setup.seed) if judge else None
+    duels = _Duels(judge, scorer.replies, validation, setup.seed) if judge else None
     spent = Counter[int]()  # evaluations, by round
 
     @cache

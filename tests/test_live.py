@@ -23,7 +23,7 @@ import requests
 from mock_endpoint import MockEndpoint, bag_of_words, error
 from scipy.stats import binomtest
 
-from fedpob import cli, live, llm, tasks
+from fedpob import cli, judges, live, llm, tasks
 from fedpob.experiments import METHODS
 from fedpob.live import make_pool, optimize, record, score
 from fedpob.llm import Function
@@ -393,7 +393,7 @@ def test_a_skip_teaches_nothing_and_moves_on(method):
 )
 def test_an_llm_verdict_is_read_strictly(reply, verdict):
     with Store() as store:
-        judge = live._llm_judge(Function(lambda text: reply, "f"), "task", store)
+        judge = judges._llm_judge(Function(lambda text: reply, "f"), "task", store)
         assert judge("x", "one", "two") == verdict
 
 
