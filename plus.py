@@ -286,18 +286,14 @@ class PrefAgent(_Member):
         return argmax(self.phi @ self._fit()[0])
 
     def select(self, t: int) -> tuple[int, int]:
-        """The leader, and the prompt that one duel is expected to lift furthest above it."""
+        """The leader, and the prompt expected to improve most on it."""
         z, (theta, R) = self._draw(t), self._fit()
         mean = self.phi @ theta
         p = argmax(mean if len(self.X) else mean + 0.2 * self.amplitude * z)
         sd = _norms((self.phi - self.phi[p]) @ R)
-        index = self._index(mean - mean[p], self._movement(sd), z)
+        index = self._index(mean - mean[p], sd, z)
         index[p] = -np.inf
         return p, argmax(index)
-
-    def _movement(self, sd: Array) -> Array:
-        """How far one duel, taken as a measurement with error ½, moves an uncertain gap."""
-        return sd**2 / np.sqrt(sd**2 + 0.25)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
         """ω is 1 if the first prompt of the pair won, and 0 if it lost."""

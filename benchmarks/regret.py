@@ -25,7 +25,7 @@ NAMES = {
     "fedpob": "FedPOB (the paper)",
     PLUS: "FedPOB-plus (ours)",
 }
-ABLATED = [(1, 10), (3, 10)]  # agents, and evaluations each
+ABLATED = [(1, 10), (3, 10), (10, 10)]  # agents, and evaluations each
 VARIANTS: dict[str, tuple[str, dict[str, Any]]] = {
     "No texts: embeddings only": ("plus-no-texts", {}),
     "No layout prior": (PLUS, {"layout": 0}),
@@ -53,8 +53,8 @@ def cell(values: Array, tasks: Sequence[str], sign: str = "") -> str:
 class Benchmark:
     """Each method prints one section."""
 
-    def __init__(self, data: Path, out: Path, seeds: int, slow_seeds: int) -> None:
-        self.data, self.out, self.slow_seeds = data, out, slow_seeds
+    def __init__(self, data: Path, out: Path, seeds: int) -> None:
+        self.data, self.out = data, out
         self.tables = experiments.load_tables([data / "multi-prompt"])
         self.full = [(table, seed) for seed in range(seeds) for table in self.tables]
         self.once = [(table, i % seeds) for i, table in enumerate(self.tables)]
@@ -80,9 +80,8 @@ class Benchmark:
     def duels(self) -> None:
         rows = []
         for agents, scale in [(1, "apohf"), (10, "apohf"), (10, 1)]:
-            jobs = [job for job in self.full if agents == 1 or job[1] < self.slow_seeds]
             paper, ours = (
-                self.runs(jobs, m, agents, 50, scale=scale) for m in ("fedpob-pref", PREF)
+                self.runs(self.full, m, agents, 50, scale=scale) for m in ("fedpob-pref", PREF)
             )
             values = [paper["regret"], ours["regret"], paper["regret"] - ours["regret"]]
             rows.append([agents, scale, *(cell(x, ours.tasks) for x in values)])
@@ -137,28 +136,18 @@ class Benchmark:
         show(["Change in regret", *(f"{n} × {b}" for n, b in ABLATED)], rows)
         show(["Chosen", "Folds"], zip(*np.unique(chosen, return_counts=True), strict=True))
 
-        base, rows = self.runs(self.once, PLUS, 10, 10), []
-        for label in ("No texts: embeddings only", "No layout prior"):
-            method, settings = VARIANTS[label]
-            change = self.runs(self.once, method, 10, 10, **settings)["regret"] - base["regret"]
-            rows.append([label, cell(change, base.tasks, "+")])
-        show(
-            ["Change in regret", "10 × 10"], [["Defaults", cell(base["regret"], base.tasks)], *rows]
-        )
-
     def duel_ablations(self) -> None:
         jobs = [(table, 0) for table in self.tables[::2]]
+        cells = [(1, "apohf"), (1, 1), (10, "apohf"), (10, 1)]
 
         def regrets(method: str) -> list[Array]:
-            cells = [(1, "apohf"), (1, 1)]
             return [self.runs(jobs, method, n, 50, scale=s)["regret"] for n, s in cells]
 
         default, tasks = regrets(PREF), [table.task for table, _ in jobs]
         rows = [["Defaults", *(cell(x, tasks) for x in default)]]
-        for name in ("fixed-amplitude", "exact-duels"):
-            changes = np.subtract(regrets(f"pref-plus-{name}"), default)
-            rows.append([name, *(cell(x, tasks, "+") for x in changes)])
-        show(["Change in regret", "1 agent, scale 10/std", "1 agent, scale 1"], rows)
+        changes = np.subtract(regrets("pref-plus-fixed-amplitude"), default)
+        rows.append(["Amplitude fixed at 1", *(cell(x, tasks, "+") for x in changes)])
+        show(["Change in regret", *(f"{n} agent(s), scale {s}" for n, s in cells)], rows)
 
     def communication(self) -> None:
         sweeps = {
@@ -207,12 +196,11 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; default: all")
     parser.add_argument("--out", type=Path, default=Path("out/regret"), help="runs and figures")
     parser.add_argument("--seeds", type=int, default=5, help="seeds for each table")
-    parser.add_argument("--slow-seeds", type=int, default=2, help="at most, for ten-agent duels")
     args = parser.parse_args()
-    if not set(args.sections) <= set(sections) or min(args.seeds, args.slow_seeds) < 1:
+    if not set(args.sections) <= set(sections) or args.seeds < 1:
         parser.error(f"give at least one seed, and sections among {', '.join(sections)}")
     regret_variants.register()
-    benchmark = Benchmark(args.data, args.out, args.seeds, args.slow_seeds)
+    benchmark = Benchmark(args.data, args.out, args.seeds)
     with threadpool_limits(1):
         for section in args.sections or sections:
             print(f"## {section}\n", flush=True)

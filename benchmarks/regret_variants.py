@@ -37,11 +37,6 @@ class FixedAmplitude(plus.PrefAgent):
         pass
 
 
-class ExactDuels(plus.PrefAgent):
-    def _movement(self, sd: Array) -> Array:
-        return sd
-
-
 def _register(name: str, agent: type[Any], texts: bool = True) -> None:
     def build(setup: Setup) -> Team:
         return plus._team(agent, setup if texts else replace(setup, prompts=()), rank=plus._RANK)
@@ -56,4 +51,3 @@ def register() -> None:
     _register("plus-best-of-all", BestOfAll)
     _register("plus-random-directions", RandomDirections)
     _register("pref-plus-fixed-amplitude", FixedAmplitude)
-    _register("pref-plus-exact-duels", ExactDuels)
