@@ -15,7 +15,7 @@ from fedpob.tasks import Example, printable
 
 _LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
 _Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
-_Replies = Callable[[Sequence[str], str], list[str]]  # (prompts, input) -> a reply for each
+_Replies = Callable[[Sequence[tuple[str, str]]], list[str]]  # a reply for each (prompt, input)
 
 
 class _Quit(Exception):
@@ -87,7 +87,7 @@ class _Duels:
     def play(self, pair: Sequence[str], coin: float) -> int | None:
         """ω, or None for a skip. Prompts that reply alike tie, and a tie is a fair coin."""
         for x in islice(self.inputs, self.looks if pair[0] != pair[1] else 0):
-            replies = self.replies(pair, x)
+            replies = self.replies([(prompt, x) for prompt in pair])
             if replies[0] != replies[1]:
                 # The order is random, but the same whenever this question comes up again.
                 shown = sorted(replies)

@@ -96,13 +96,13 @@ class _Scorer:
         """One pass over the template, so that braces in a prompt or an input stay text."""
         return re.sub(r"\{(prompt)\}|\{input\}", lambda m: prompt if m[1] else x, self.template)
 
-    def replies(self, prompts: Sequence[str], x: str) -> list[str]:
-        return ask(self.model, [self.text(prompt, x) for prompt in prompts], self.store)
+    def replies(self, cases: Sequence[tuple[str, str]]) -> list[str]:
+        return ask(self.model, [self.text(prompt, x) for prompt, x in cases], self.store)
 
     def scores(self, prompt: str, examples: Sequence[Example]) -> Array:
         if not examples:
             raise ValueError("there are no examples to score on")
-        replies = ask(self.model, [self.text(prompt, e.input) for e in examples], self.store)
+        replies = self.replies([(prompt, e.input) for e in examples])
         metric, pairs = self.metric, zip(replies, examples, strict=True)
         values = [
             metric(r, e.answers)
@@ -122,7 +122,7 @@ class _Scorer:
         """A strong model that scores nothing is usually right, in words that the metric misses."""
         if self.zeros:
             self.zeros = None
-            reply = self.replies([prompt], e.input)[0]
+            reply = self.replies([(prompt, e.input)])[0]
             seen = reply if callable(self.metric) else extract(reply, self.metric, paper=self.paper)
             shown = {"input": e.input, "reply": reply, "extracted": seen, "target": e.answers[0]}
             sample = "; ".join(f"{name} {text[:300]!r}" for name, text in shown.items())
