@@ -42,3 +42,12 @@ def pytest_runtest_setup(item):
     for extra, module in EXTRAS.items():
         if item.get_closest_marker(extra) and not importlib.util.find_spec(module):
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f'pip install ".[{extra}]"')
+
+
+@pytest.fixture
+def isolated_client(monkeypatch, tmp_path):
+    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("fedpob.llm.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("fedpob.llm._BACKOFF", 0.001)

@@ -73,12 +73,7 @@ def result(run):
 
 
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
-    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(llm, "user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr(llm, "_BACKOFF", 0.001)
+def isolated(isolated_client, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     tasks.write_csv("examples.csv", ["input", "answer"], EXAMPLES)
     tasks.write_csv("prompts.csv", ["prompt"], [[p] for p in PROMPTS])

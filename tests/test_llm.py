@@ -20,15 +20,7 @@ from fedpob.llm import Endpoint, Function, Local, ask, embed
 from fedpob.store import Stopped, Store
 
 KEY = "sk-test-0123456789abcdef"
-
-
-@pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
-    for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(llm, "user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr(llm, "_BACKOFF", 0.001)
+pytestmark = pytest.mark.usefixtures("isolated_client")
 
 
 @pytest.fixture
