@@ -1,0 +1,120 @@
+"""Programs written against commit cda38cd keep working, and the files it wrote still open."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+import scenes
+
+from fedpob import experiments, tasks
+from fedpob.store import Store
+
+RELEASE = scenes.HERE / "cda38cd"
+
+
+def released(name):
+    return json.loads((RELEASE / name).read_text("utf-8"))
+
+
+def assert_holds(new, old, place="the record"):
+    """`new` has every field of `old`, with the same value. It may have more fields."""
+    if isinstance(old, dict):
+        for key in old:
+            assert key in new, f"{place} lost {key}"
+            assert_holds(new[key], old[key], f"{place}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), place
+        for i, (x, y) in enumerate(zip(new, old, strict=True)):
+            assert_holds(x, y, f"{place}[{i}]")
+    elif isinstance(old, float):
+        assert new == pytest.approx(old, abs=1e-9), place
+    else:
+        assert new == old, place
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_every_public_name_takes_its_released_arguments():
+    for name, old in released("names.json").items():
+        value = scenes.find(name)
+        if old is None:
+            continue
+        new = scenes.parameters(value)
+        positional = [p for p in old if p[1].startswith("POSITIONAL")]
+        assert [p[:2] for p in new[: len(positional)]] == [p[:2] for p in positional], name
+        defaults = {p[0]: p[2] for p in new}
+        for parameter, kind, default in old:
+            if not kind.startswith("VAR"):
+                assert parameter in defaults, (name, parameter)
+                assert default in ("required", defaults[parameter]), (name, parameter)
+        added = [p for p in new if p[0] not in [q[0] for q in old] and not p[1].startswith("VAR")]
+        assert all(default != "required" for _, _, default in added), name
+
+
+@pytest.mark.parametrize("command", released("flags.json"))
+def test_every_flag_is_still_there(command):
+    new = scenes.flags(command)
+    for flag, old in released("flags.json")[command].items():
+        assert new[flag]["values"] == old["values"], flag
+        assert old["required"] or not new[flag]["required"], flag
+        assert not new[flag]["choices"] or set(old["choices"]) <= set(new[flag]["choices"]), flag
+
+
+@pytest.mark.parametrize("name", ["scores", "duels", "literal"])
+def test_seeded_replays_keep_their_picks_and_their_summary(name, folder):
+    assert scenes.command(scenes.COMMANDS[name]) == released("printed.json")[name]
+    record = json.loads((folder / name / "replay.json").read_text())
+    assert_holds(record, released(f"replay-{name}.json"))
+
+
+def test_explain_prints_the_same_numbers(folder):
+    assert scenes.command(scenes.COMMANDS["explain"]) == released("printed.json")["explain"]
+
+
+def test_every_released_method_is_pinned():
+    searched = {search.get("method") for search in scenes.SEARCHES.values()}
+    pinned = {*scenes.SCORE_METHODS.split(), *scenes.DUEL_METHODS.split(), *searched} - {None}
+    assert len(pinned) == 13
+    assert pinned <= set(experiments.METHODS)
+
+
+def test_a_study_resumes_with_no_run(folder, capsys):
+    (folder / "paper").mkdir()
+    shutil.copy("runs.jsonl", "paper")
+    assert scenes.command(scenes.COMMANDS["paper"]) == released("printed.json")["paper"]
+    assert capsys.readouterr().err.startswith("0 of ")
+    assert_holds(json.loads((folder / "paper/paper.json").read_text()), released("paper.json"))
+
+
+@pytest.mark.parametrize("name", scenes.SEARCHES)
+def test_a_search_resumes_with_no_call(name, folder):
+    with Store("replies.sqlite", max_calls=0) as store:
+        run = scenes.search(name, store)
+    old = released("searches.json")[name]
+    assert run["usage"]["calls"] == 0
+    del old["usage"]  # it tells of the calls that the release made
+    assert_holds(json.loads(json.dumps(run)), old)
+
+
+def test_an_endpoints_replies_keep_their_keys(folder):
+    assert scenes.endpoint_replies("replies.sqlite", max_calls=0) == ["größer?größer?", "aa"]
+
+
+def test_a_table_opens_whole():
+    (table,) = tasks.read_tables(RELEASE / "table.csv")
+    assert (table.model, table.prompts) == ("stand-in", scenes.PROMPTS)
+    assert table.scores[:3].tolist() == [0.85, 0.64, 0.51]
+    assert table.embeddings.shape == (24, 32)
+
+
+def test_the_vectors_are_the_released_ones():
+    """test_vectors.py replays them."""
+    for name, digest in released("vectors.json").items():
+        text = (scenes.HERE.parents[1] / "data" / "vectors" / name).read_text("utf-8")
+        assert hashlib.sha256(text.encode()).hexdigest() == digest, name
