@@ -20,7 +20,8 @@ mutate: .venv/has-test .venv/has-mutate  ## mutation testing of fedpob.py and fe
 lint: .venv/has-lint .venv/has-test .venv/has-flower
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	tools/typecheck.sh
+	$(BIN)/mypy
+	$(BIN)/mypy benchmarks examples tools
 
 bench: .venv/has-bench  ## the speed ratios; benchmarks/ has the other measurements
 	$(BIN)/python benchmarks/speed.py

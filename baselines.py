@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 import fedpob
-from fedpob import Array, _array, _choice, _duel, _integer, _positive, fast, fedone
+from fedpob import Array, fast, fedone
+from fedpob._checks import check_array, check_choice, check_duel, check_integer, check_positive
 from fedpob.methods import (
     Delta,
     Duels,
@@ -46,10 +47,10 @@ class RandomAgent(Solo):
     """Random search without replacement over a pool of n prompts, starting over when it ends."""
 
     def __init__(self, n: int, rng: np.random.Generator) -> None:
-        self.order = rng.permutation(_integer("n", n, 1))
+        self.order = rng.permutation(check_integer("n", n, 1))
 
     def select(self, t: int) -> int:
-        return int(self.order[(_integer("t", t, 1) - 1) % len(self.order)])
+        return int(self.order[(check_integer("t", t, 1) - 1) % len(self.order)])
 
     def observe(self, t: int, p: int, s: float) -> None:
         return None
@@ -87,8 +88,11 @@ class _Duelist:
         self_duels: bool,
         exchanges: int = 1,
     ) -> None:
-        self.u, lam = _array("arms", setup.arms[a], None, len(theta)), _positive("lam", lam)
-        if _positive("delta", delta) >= 1:
+        self.u, lam = (
+            check_array("arms", setup.arms[a], None, len(theta)),
+            check_positive("lam", lam),
+        )
+        if check_positive("delta", delta) >= 1:
             raise ValueError(f"delta must be below 1, not {delta}")
         self.beta = partial(fedpob.beta, d=setup.d, lam=lam, delta=delta, kappa_mu=len(setup.arms))
         self.self_duels, self.exchanges, self.pending = self_duels, exchanges, 0
@@ -101,13 +105,13 @@ class _Duelist:
 
     def select(self, t: int) -> tuple[int, int]:
         p1 = fedpob.argmax(self.u @ self.theta)
-        mean, bonus = self.ucb(_integer("t", t, 1), p1)
+        mean, bonus = self.ucb(check_integer("t", t, 1), p1)
         if not self.self_duels:
             mean[p1] = -np.inf
         return p1, fedpob.argmax(mean + bonus)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
-        p1, p2 = _duel(pair, omega, len(self.u))
+        p1, p2 = check_duel(pair, omega, len(self.u))
         self.X = np.vstack([self.X, self.u[p1] - self.u[p2]])
         self.omega, self.pending = np.append(self.omega, omega), self.exchanges
 
@@ -138,10 +142,10 @@ class _LocalDuelist(_Duelist):
 
     def __init__(self, *common: Any, duels: str, solver: str, steps: int, rate: float) -> None:
         super().__init__(*common)
-        if _choice("solver", solver, fedpob.Solver) == "exact":
+        if check_choice("solver", solver, fedpob.Solver) == "exact":
             raise ValueError("fedavg needs the solver gd or adam: its loss may have no minimum")
-        self.end = -1 if _choice("duels", duels, fedpob.Duels) == "past" else None
-        steps, rate = _integer("steps", steps, 1), _positive("rate", rate)
+        self.end = -1 if check_choice("duels", duels, fedpob.Duels) == "past" else None
+        steps, rate = check_integer("steps", steps, 1), check_positive("rate", rate)
         self.descend = partial(fedpob.descend, steps=steps, rate=rate, adam=solver == "adam")
 
     def vector(self) -> Array:
@@ -187,7 +191,7 @@ class _OnlineServer(_AveragingServer):
 
     def __init__(self, setup: Setup, lam: float, alpha: float, radius: float) -> None:
         super().__init__(setup, lam)
-        self.alpha, self.radius = _positive("alpha", alpha), _positive("radius", radius)
+        self.alpha, self.radius = check_positive("alpha", alpha), check_positive("radius", radius)
         self.t, self.centre = 0, self.theta
 
     def fit(self, vectors: Array) -> None:
@@ -218,7 +222,13 @@ def _fldb_gd(
     self_duels: SelfDuels = False,
     steps: Steps = 30,
 ) -> Team:
-    common = (np.zeros(setup.arms[0].shape[1]), lam, delta, self_duels, _integer("steps", steps, 1))
+    common = (
+        np.zeros(setup.arms[0].shape[1]),
+        lam,
+        delta,
+        self_duels,
+        check_integer("steps", steps, 1),
+    )
     agents = [_Duelist(setup, a, *common) for a in range(len(setup.arms))]
     return Team(agents, _DescentServer(setup, lam))
 
@@ -260,7 +270,7 @@ def _fedavg(
 
 class _FedOneClient(fedone.Agent):
     def observe(self, t: int, prompts: Sequence[str], scores: ArrayLike) -> None:
-        super().observe(t, prompts, 1 - _array("the scores", scores, None))
+        super().observe(t, prompts, 1 - check_array("the scores", scores, None))
 
 
 def _vocabulary(prompts: Sequence[str], size: int, length: int) -> list[str]:
@@ -284,8 +294,8 @@ def _fedone(
     tau: Annotated[float, "τ, the temperature of the relaxed law"] = 1.0,
 ) -> Team:
     N, prompts = len(setup.arms), list(dict.fromkeys(p for pool in setup.prompts for p in pool))
-    K = _integer("clients", clients, 1, N)
-    tokens = _vocabulary(prompts, _integer("vocabulary", vocabulary, 1), length)
+    K = check_integer("clients", clients, 1, N)
+    tokens = _vocabulary(prompts, check_integer("vocabulary", vocabulary, 1), length)
     client = partial(_FedOneClient, length=length, samples=samples, eta=eta, law=law, tau=tau)
     return Team(
         [client(tokens, fedone.gumbel(setup.seed, 6, a)) for a in range(N)],

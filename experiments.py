@@ -5,7 +5,6 @@
 
 import multiprocessing
 import zlib
-from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -22,8 +21,6 @@ from fedpob import (
     Array,
     Feedback,
     ServerLike,
-    _integer,
-    _positive,
     baselines,
     breeder,
     fast,
@@ -31,6 +28,7 @@ from fedpob import (
     neural,
     plus,
 )
+from fedpob._checks import check_integer, check_positive
 from fedpob.methods import Method, Setup
 from fedpob.tasks import Table, read_tables
 
@@ -143,7 +141,7 @@ def play(
     if server is not None:
         server = _MeteredServer(server, ledger, method.floats(setup.d) if method.floats else None)
     rounds: list[fedpob.Round] = []
-    for t in range(1, _integer("rounds", setup.rounds, 1) + 1):
+    for t in range(1, check_integer("rounds", setup.rounds, 1) + 1):
         players = active(t) if active else range(len(agents))
         if budget is not None:
             cost = sum(np.size(agents[a].select(t)) for a in players)
@@ -226,10 +224,10 @@ def split_pools(
     """
     if not 0 <= shared <= 1:
         raise ValueError(f"the shared fraction must be from 0 to 1, not {shared}")
-    order = np.random.default_rng([_integer("seed", seed, 0), 3]).permutation(n)
+    order = np.random.default_rng([check_integer("seed", seed, 0), 3]).permutation(n)
     common, rest = np.split(order, [max(int(n * shared), shared > 0)])
-    own = np.array_split(rest, _integer("slices", slices, 1))
-    pools = [np.append(common, own[a % slices]) for a in range(_integer("agents", agents, 1))]
+    own = np.array_split(rest, check_integer("slices", slices, 1))
+    pools = [np.append(common, own[a % slices]) for a in range(check_integer("agents", agents, 1))]
     if not all(len(pool) for pool in pools):
         raise ValueError(f"{n} prompts leave an agent with none; share some, or use fewer slices")
     return [
@@ -242,18 +240,11 @@ def span_coordinates(U: Array) -> Array:
     return np.asarray(np.linalg.qr(U.T, mode="r")).T if len(U) < U.shape[1] else U
 
 
-def _scale_flag(text: str) -> float | str:
-    try:
-        return text if text == "apohf" else float(text)
-    except ValueError:
-        raise ArgumentTypeError(f"expected a number or apohf, not {text!r}") from None
-
-
 def btl_scale(scale: float | str, scores: Array) -> float:
     """The factor on score differences: a number, or "apohf" for 10 / std of the table."""
     if scale == "apohf":
         return 10 / float(scores.std()) if np.ptp(scores) > 0 else 1.0
-    return _positive("the BTL scale", scale, or_zero=True)  # type: ignore[arg-type]
+    return check_positive("the BTL scale", scale, or_zero=True)  # type: ignore[arg-type]
 
 
 def replay(
@@ -317,7 +308,7 @@ def _replay_job(job: Mapping[str, Any]) -> Run:
 
 def replay_many(jobs: Sequence[Mapping[str, Any]], processes: int = 1) -> Iterator[Run]:
     """`replay(**job)` for each job, in order, on this many processes."""
-    if _integer("the number of processes", processes, 1) == 1 or len(jobs) < 2:
+    if check_integer("the number of processes", processes, 1) == 1 or len(jobs) < 2:
         yield from map(_replay_job, jobs)
         return
     pool = ProcessPoolExecutor(processes, multiprocessing.get_context("spawn"))

@@ -23,7 +23,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax, softmax
 
-from fedpob import Array, _array, _choice, _integer, _positive, _total
+from fedpob import Array
+from fedpob._checks import check_array, check_choice, check_integer, check_positive, checked_sum
 
 # "softmax": α are logits and tokens follow softmax(α). "relaxed", as in the authors' code: α are
 # positive weights, and tokens follow one Gumbel-softmax vector per round, at temperature τ.
@@ -37,14 +38,16 @@ Tokens = NDArray[np.intp]  # I × n: the vocabulary row of each token of each pr
 
 def gumbel(*key: int) -> Noise:
     """Noise that depends only on the key, say (seed, agent), and on the round."""
-    key = tuple(_integer("the key", k, 0) for k in key)
+    key = tuple(check_integer("the key", k, 0) for k in key)
     return lambda t, shape: np.random.default_rng([*key, t]).gumbel(size=shape)
 
 
 def clients(N: int, K: int, rng: np.random.Generator) -> list[int]:
     """K of the N clients, uniformly and without replacement, in rising order."""
-    N = _integer("N", N, 1)
-    return sorted(rng.choice(N, _integer("K", K, 1, N), replace=False).tolist())  # FedOne, step 1
+    N = check_integer("N", N, 1)
+    return sorted(
+        rng.choice(N, check_integer("K", K, 1, N), replace=False).tolist()
+    )  # FedOne, step 1
 
 
 def relax(alpha: Array, G: Array, tau: float) -> Array:
@@ -92,17 +95,17 @@ class Agent:
         tau: float = 1.0,
     ) -> None:
         self.vocabulary, self.noise = _texts("the vocabulary", vocabulary), noise
-        self.samples, self.law = _integer("samples", samples, 2), _choice("law", law, Law)
+        self.samples, self.law = check_integer("samples", samples, 2), check_choice("law", law, Law)
         eta = {"softmax": 30.0, "relaxed": 0.005}[law] if eta is None else eta
-        self.eta, self.tau = _positive("eta", eta), _positive("tau", tau)
-        n, V = _integer("length", length, 1), len(self.vocabulary)
+        self.eta, self.tau = check_positive("eta", eta), check_positive("tau", tau)
+        n, V = check_integer("length", length, 1), len(self.vocabulary)
         self.alpha = np.full((n, V), 1 / V if law == "relaxed" else 0.0)
         self.request = False
 
     def draw(self, t: int) -> tuple[Array, Array, Tokens]:
         """Step 2: the α that round t starts from, the logits of its law, and the sampled tokens."""
         shape = (self.samples + (self.law == "relaxed"), *self.alpha.shape)
-        G = _array("the noise", self.noise(_integer("t", t, 1), shape), *shape)
+        G = check_array("the noise", self.noise(check_integer("t", t, 1), shape), *shape)
         if self.law == "softmax":
             return self.alpha, self.alpha, sample(self.alpha, G)
         alpha = np.maximum(self.alpha, 1e-15)  # SGD can take a weight below zero
@@ -118,11 +121,14 @@ class Agent:
         if _texts("the prompts", prompts) != self.select(t):
             raise ValueError(f"the prompts must be those that select({t}) returns, in order")
         alpha, logits, tokens = self.draw(t)
-        g = estimate(logits, tokens, _array("the losses", losses, self.samples))
+        g = estimate(logits, tokens, check_array("the losses", losses, self.samples))
         if self.law == "relaxed":
             g = g / (self.tau * alpha)  # the chain rule, from the logits to the weights
         alpha = alpha - self.eta * g  # FedOne, step 4
-        self.alpha, self.request = _array("alpha (is eta too high?)", alpha, *alpha.shape), True
+        self.alpha, self.request = (
+            check_array("alpha (is eta too high?)", alpha, *alpha.shape),
+            True,
+        )
 
     def wants_sync(self) -> bool:
         return self.request
@@ -131,8 +137,8 @@ class Agent:
         return Message(self.alpha.copy())
 
     def download(self, t: int, message: Message) -> None:
-        _integer("t", t, 1)
-        alpha = _array("alpha", message.alpha, *self.alpha.shape)
+        check_integer("t", t, 1)
+        alpha = check_array("alpha", message.alpha, *self.alpha.shape)
         self.alpha, self.request = alpha, False  # FedOne, step 1
 
 
@@ -140,10 +146,10 @@ class Server:
     """For prompts of `length` tokens from a vocabulary of `size`."""
 
     def __init__(self, length: int, size: int) -> None:
-        self.shape = _integer("length", length, 1), _integer("size", size, 1)
+        self.shape = check_integer("length", length, 1), check_integer("size", size, 1)
 
     def aggregate(self, uploads: Sequence[Message]) -> Message:
-        total = _total("alpha", [m.alpha for m in uploads], *self.shape)
+        total = checked_sum("alpha", [m.alpha for m in uploads], *self.shape)
         return Message(total / len(uploads))  # FedOne, step 5
 
 
@@ -155,7 +161,7 @@ def vocabulary(prompts: Sequence[str], size: int = 200, *, rare: int = 5) -> lis
 
     Whatever occurs at most `rare` times is dropped, so a small pool needs a lower value.
     """
-    size, rare = _integer("size", size, 1), _integer("rare", rare, 0)
+    size, rare = check_integer("size", size, 1), check_integer("rare", rare, 0)
     lines = [prompt.split() for prompt in _texts("the prompts", prompts)]
     words = Counter(word for line in lines for word in line)
     pairs = Counter(pair for line in lines for pair in pairwise(line))

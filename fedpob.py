@@ -17,7 +17,8 @@ from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.special import expit
 
 __version__ = "0.1.0"
-__path__ = [os.path.dirname(os.path.abspath(__file__))]  # siblings import as fedpob.llm, ...
+_HERE = os.path.dirname(os.path.abspath(__file__))
+__path__ = [_HERE, os.path.join(_HERE, "src", "fedpob")]  # where fedpob.llm and the rest are
 
 Array = NDArray[np.float64]
 Trigger = Literal["stale", "fresh"]  # line 8 sees V before, or after, line 7

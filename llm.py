@@ -22,7 +22,8 @@ from urllib.parse import urlsplit
 import numpy as np
 from platformdirs import user_cache_path
 
-from fedpob import Array, _array, _integer, _positive
+from fedpob import Array
+from fedpob._checks import check_array, check_integer, check_positive
 from fedpob.store import Reply, Stopped, Store, request
 from fedpob.tasks import printable
 
@@ -69,7 +70,7 @@ def ask(
     model: Model, texts: Sequence[str], store: Store, temperature: float = 0, sample: int = 0
 ) -> list[str]:
     """One reply for each text. Above temperature 0, text i is sample number `sample + i`."""
-    heat = _positive("the temperature", temperature, or_zero=True)
+    heat = check_positive("the temperature", temperature, or_zero=True)
     settings: dict[str, Any] = {"max_tokens": model.max_tokens, "temperature": heat}
     jobs = [(text, sample + i if heat else 0) for i, text in enumerate(texts)]
     requests = [request(model._source, model.name, *job, **settings) for job in jobs]
@@ -153,7 +154,11 @@ class Function(Model):
     _source = "function"
 
     def __init__(self, function: Callable[[str], str], name: str, *, workers: int = 1) -> None:
-        self._function, self.name, self._workers = function, name, _integer("workers", workers, 1)
+        self._function, self.name, self._workers = (
+            function,
+            name,
+            check_integer("workers", workers, 1),
+        )
 
     def _generate(self, texts: list[str], heat: float, sample: int, spend: _Spend) -> list[Reply]:
         spend(1, 0)
@@ -201,10 +206,10 @@ class Endpoint(Model):
         self._key = (_key_for(self._source) if api_key is None else api_key).strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ValueError("the API key holds a line break or a character that is not ASCII")
-        self.name, self.max_tokens = name, _integer("max_tokens", max_tokens, 1)
-        self._workers = _integer("workers", workers, 1, 256)
-        self._timeout = min(_positive("timeout", timeout), 86400)
-        self._retries = _integer("retries", retries, 0, 100)
+        self.name, self.max_tokens = name, check_integer("max_tokens", max_tokens, 1)
+        self._workers = check_integer("workers", workers, 1, 256)
+        self._timeout = min(check_positive("timeout", timeout), 86400)
+        self._retries = check_integer("retries", retries, 0, 100)
         self._refuses: set[str] = set()  # fields, learnt from its errors
         self._session = requests.Session()
         self._session.mount(self._source, requests.adapters.HTTPAdapter(pool_maxsize=workers))
@@ -381,7 +386,7 @@ class Local(Model):
     _source, _batch = "local", 50
 
     def __init__(self, name: str, *, max_tokens: int = 256) -> None:
-        self.name, self.max_tokens = name, _integer("max_tokens", max_tokens, 1)
+        self.name, self.max_tokens = name, check_integer("max_tokens", max_tokens, 1)
 
     def _generate(self, texts: list[str], heat: float, sample: int, spend: _Spend) -> list[Reply]:
         (tokenizer, network), torch = _language_model(self.name), importlib.import_module("torch")
@@ -466,7 +471,7 @@ def embed(texts: Sequence[str], model: str | Endpoint = MPNET, store: Store | No
 
 
 def _unit(rows: Any, n: int) -> Array:
-    U = _array("the embeddings", rows, n, None)
+    U = check_array("the embeddings", rows, n, None)
     if not (norms := np.linalg.norm(U, axis=1, keepdims=True)).all():
         raise ValueError(f"embedding {np.argmin(norms) + 1} is all zeros")
     return np.asarray(U / norms)

@@ -58,8 +58,9 @@ def functions(path):
 
 
 def test_the_index_matches_the_code_and_the_tests():
-    modules = ("fedpob", "fedone", "experiments", "live")
-    source = {f"{m}.{n}": s for m in modules for n, s in functions(ROOT / f"{m}.py")}
+    paths = [(m, ROOT / f"{m}.py") for m in ("fedpob", "fedone", "experiments")]
+    paths += [("live", path) for path in (ROOT / "src/fedpob/live").glob("*.py")]
+    source = {f"{m}.{n}": s for m, path in paths for n, s in functions(path)}
     tests = {name for path in (ROOT / "tests").glob("test_*.py") for name, _ in functions(path)}
     index = (ROOT / "docs/spec.md").read_text("utf-8").split("## Index")[1]
     listed = set()

@@ -23,9 +23,12 @@ import requests
 from mock_endpoint import MockEndpoint, bag_of_words, error
 from scipy.stats import binomtest
 
-from fedpob import cli, judges, live, llm, tasks
+from fedpob import cli, llm, tasks
 from fedpob.experiments import METHODS
 from fedpob.live import make_pool, optimize, record, score
+from fedpob.live._intervals import interval, paired_gain
+from fedpob.live._judges import llm_judge
+from fedpob.live._splits import split
 from fedpob.llm import Function
 from fedpob.store import Stopped, Store
 
@@ -235,8 +238,8 @@ def test_demonstrations_validation_and_test_share_no_input():
 def test_a_pool_made_earlier_never_saw_the_test(n):
     rows = [tasks.Example(str(i), ("y",)) for i in range(n)]
     for size in (1, 50):
-        test = live._split(rows, None, size, 3, False).test
-        assert test and not set(test) & set(live._split(rows, [], 1, 3, True).demonstrations)
+        test = split(rows, None, size, 3, False).test
+        assert test and not set(test) & set(split(rows, [], 1, 3, True).demonstrations)
 
 
 @pytest.mark.parametrize("method", ["fedpob", "promptbreeder"])
@@ -268,7 +271,7 @@ def test_luck_on_the_validation_set_does_not_reach_the_test_score():
 
 @pytest.mark.parametrize(("k", "n"), [(0, 5), (7, 20), (200, 200)])
 def test_the_interval_is_wilsons(k, n):
-    ours, theirs = live._interval(np.arange(n) < k), binomtest(k, n).proportion_ci(method="wilson")
+    ours, theirs = interval(np.arange(n) < k), binomtest(k, n).proportion_ci(method="wilson")
     assert (ours["low"], ours["high"]) == pytest.approx(theirs, abs=1e-4)
 
 
@@ -277,7 +280,7 @@ def test_the_gains_interval_covers_the_truth(worse, better):
     draws = np.random.default_rng(0).choice(
         [-1.0, 0, 1], (2000, 30), p=[worse, 1 - worse - better, better]
     )
-    covered = np.mean([g["low"] <= better - worse <= g["high"] for g in map(live._gain, draws)])
+    covered = np.mean([g["low"] <= better - worse <= g["high"] for g in map(paired_gain, draws)])
     assert covered > 0.93 and (covered < 0.98 or worse == 0)
 
 
@@ -388,7 +391,7 @@ def test_a_skip_teaches_nothing_and_moves_on(method):
 )
 def test_an_llm_verdict_is_read_strictly(reply, verdict):
     with Store() as store:
-        judge = judges._llm_judge(Function(lambda text: reply, "f"), "task", store)
+        judge = llm_judge(Function(lambda text: reply, "f"), "task", store)
         assert judge("x", "one", "two") == verdict
 
 

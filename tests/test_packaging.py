@@ -40,7 +40,7 @@ def test_imports_form_no_cycle():
     }
     graph["experiments"].discard("cli")  # only under `python experiments.py`
     assert not graph["fedpob"]
-    assert list(graphlib.TopologicalSorter(graph).static_order())[-1] == "cli"
+    assert list(graphlib.TopologicalSorter(graph).static_order())[-1] == "experiments"
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,20 @@ from fedpob import cli, live, llm
 from fedpob.store import Store
 
 HERE = Path(__file__).parent
-WORDS = ["red", "green", "blue", "tall", "short", "warm", "cold", "fast", "slow", "loud", "soft", "wide"]
+WORDS = [
+    "red",
+    "green",
+    "blue",
+    "tall",
+    "short",
+    "warm",
+    "cold",
+    "fast",
+    "slow",
+    "loud",
+    "soft",
+    "wide",
+]
 PROMPTS = [f"Give the {a} and {b} answer." for a in WORDS[:4] for b in WORDS[4:10]]
 EXAMPLES = [(f"question {i}", WORDS[i % 12]) for i in range(40)]
 

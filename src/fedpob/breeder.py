@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from fedpob import _array, _integer, _positive
+from fedpob._checks import check_array, check_integer, check_positive
 from fedpob.baselines import Solo
 from fedpob.methods import Method, Setup, Team
 
@@ -55,8 +55,8 @@ class _Breeder(Solo):
     def __init__(self, setup: Setup, a: int, population: int, crossover: float) -> None:
         if setup.write is None or not setup.prompts:
             raise ValueError("promptbreeder needs an LLM to write with, and a prompt to start from")
-        self.size, self.crossover = _integer("population", population, 2), crossover
-        if _positive("crossover", crossover, or_zero=True) > 1:
+        self.size, self.crossover = check_integer("population", population, 2), crossover
+        if check_positive("crossover", crossover, or_zero=True) > 1:
             raise ValueError(f"crossover must be a probability, not {crossover}")
         self.write, self.embed, self.demonstrations = setup.write, setup.embed, setup.demonstrations
         self.description, self.key = setup.prompts[a][0], int(setup.rng(a).integers(2**63))
@@ -126,7 +126,7 @@ class _Breeder(Solo):
         return children
 
     def select(self, t: int) -> list[str]:
-        rng = np.random.default_rng([self.key, _integer("t", t, 1)])
+        rng = np.random.default_rng([self.key, check_integer("t", t, 1)])
         if not self.children:
             self.children = self.generation(rng) if self.units else self.founders()
         return [child.prompt for child in self.children.values()]
@@ -134,7 +134,7 @@ class _Breeder(Solo):
     def observe(self, t: int, prompts: Sequence[str], scores: Sequence[float]) -> None:
         if list(prompts) != self.select(t):
             raise ValueError(f"the prompts must be those that select({t}) returns, in order")
-        fitness = _array("the scores", scores, len(prompts)).tolist()
+        fitness = check_array("the scores", scores, len(prompts)).tolist()
         for (place, child), score in zip(self.children.items(), fitness, strict=True):
             self.units[place] = child._replace(fitness=score)
         place, leader = max(self.units.items(), key=lambda item: item[1].fitness)

@@ -28,6 +28,9 @@ class Setup:
     write: Callable[[str], str] | None = None  # a fresh sample from the LLM on every call
     embed: Callable[[Sequence[str]], Array] | None = None
     demonstrations: Sequence[tuple[str, str]] = ()  # (input, answer)
+    # Only for methods that buy single LLM calls:
+    examples: Sequence[int] = ()  # for each agent, how many examples it has
+    calls: int = 0  # the budget of each agent
 
     def rng(self, agent: int | None = None) -> np.random.Generator:
         """One agent's own random stream, or the stream that all parties share."""
@@ -42,13 +45,14 @@ class Team(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
-    """`query` is a row of the pool, a pair of rows, or a list of texts to be scored.
+    """`query` is a row of the pool, a pair of rows, a list of texts to be scored, or a list of
+    single calls, each a (row, example).
 
     Under preference feedback an agent's answer is its `recommend()` if it has one, and otherwise
     its last first prompt.
     """
 
-    query: Literal["row", "pair", "texts"]
+    query: Literal["row", "pair", "texts", "calls"]
     build: Callable[..., Team]
     # Whether, given its settings, an isometry of the embeddings leaves the method as it is.
     isometric: Callable[[Mapping[str, Any]], bool] = lambda settings: False

@@ -13,16 +13,16 @@ from fedpob.llm import Model, ask
 from fedpob.store import Reply, Store, request
 from fedpob.tasks import Example, printable
 
-_LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
-_Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
+LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
+Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
 _Replies = Callable[[Sequence[tuple[str, str]]], list[str]]  # a reply for each (prompt, input)
 
 
-class _Quit(Exception):
+class Quit(Exception):
     pass
 
 
-def _human(criterion: str, store: Store) -> _Judge:
+def human_judge(criterion: str, store: Store) -> Judge:
     """Ask at the terminal. Answers are stored, skips too, so no question comes twice."""
 
     numbers = count(1)
@@ -41,7 +41,7 @@ def _human(criterion: str, store: Store) -> _Judge:
                 "Which is better? 1, 2, s to skip, q to quit: ", end="", file=sys.stderr, flush=True
             )
             if (answer := (sys.stdin.readline() or "q").strip().lower()) in ("q", "quit"):
-                raise _Quit
+                raise Quit
         store.put({question: Reply(answer)})
         return {"1": 0, "2": 1}.get(answer)
 
@@ -54,7 +54,7 @@ _VERDICT = re.compile(
 )
 
 
-def _llm_judge(model: Model, criterion: str, store: Store) -> _Judge:
+def llm_judge(model: Model, criterion: str, store: Store) -> Judge:
     readable = []
 
     def judge(x: str, first: str, second: str) -> int | None:
@@ -73,14 +73,12 @@ def _llm_judge(model: Model, criterion: str, store: Store) -> _Judge:
     return judge
 
 
-class _Duels:
+class Duels:
     """Turns a judge of replies into a judge of prompts."""
 
-    def __init__(
-        self, judge: _Judge, replies: _Replies, examples: list[Example], seed: int
-    ) -> None:
+    def __init__(self, judge: Judge, replies: _Replies, examples: list[Example], seed: int) -> None:
         order = np.random.default_rng([seed, 10]).permutation(len(examples))
-        self.inputs, self.looks = cycle([examples[i].input for i in order]), min(_LOOKS, len(order))
+        self.inputs, self.looks = cycle([examples[i].input for i in order]), min(LOOKS, len(order))
         self.judge, self.replies, self.seed = judge, replies, seed
         self.tally = {"verdicts": 0, "skips": 0, "ties": 0}
 

@@ -1,129 +1,28 @@
-"""The command line: parsing, exit codes, and the commands that run on recorded scores."""
+"""`fedpob replay`, and the bundled experiment."""
 
 import argparse
 import json
 import logging
-import os
 import sys
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-import fedpob
-from fedpob import _integer, cli_live, conformance, experiments, paper, plots, tasks
+from fedpob import experiments, plots, tasks
+from fedpob._checks import check_integer
+from fedpob._data import BUNDLED_TABLES
+from fedpob.cli._parser import parse_scale
 from fedpob.experiments import METHODS, Run, mean_and_error
 from fedpob.tasks import Table, printable
 
-_BUNDLED = Path(__file__).parent / "data" / "tables"
 _log = logging.getLogger("fedpob")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Exit 0 on success, 1 for a failed run or check, 2 for bad input, 130 on Ctrl-C."""
-    logging.basicConfig(format="fedpob: %(message)s")
-    try:
-        args = _parser().parse_args(argv)
-        return int(args.run(args) or 0)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (ValueError, OSError, RuntimeError) as error:
-        print(f"fedpob: {printable(str(error))}", file=sys.stderr)
-        return 1 if isinstance(error, RuntimeError) else 2
-    except KeyboardInterrupt:
-        print("\nfedpob: interrupted", file=sys.stderr)
-        return 130
-
-
-# ---- Parsing -----------------------------------------------------------------------------------
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message} (see {self.prog} --help)")
-
-
-class _Help(argparse.RawDescriptionHelpFormatter):
-    """A usage line of only what is required: the optional flags are all listed below it."""
-
-    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
-        needed = [action for action in actions if action.required or not action.option_strings]
-        more = argparse.Action([], "options", nargs="?")
-        super().add_usage(usage, [more, *needed] if prefix is None else needed, [], prefix)
-
-
-class _Setting(argparse.Action):
-    """Collects the settings given in `args.settings`; the others keep each method's default."""
-
-    def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
-        if self.nargs == 0:
-            value = flag == self.option_strings[0]
-        args.settings = {**args.settings, self.dest: value}
-
-
-def _add_settings(parser: argparse.ArgumentParser, methods: Iterable[str]) -> None:
-    options: dict[str, tuple[Any, str, dict[Any, list[str]]]] = {}
-    for method in methods:
-        for name, (kind, text, default) in METHODS[method].options().items():
-            options.setdefault(name, (kind, text, {}))[2].setdefault(default, []).append(method)
-    group = parser.add_argument_group("method settings [default: methods]")
-    for name, (kind, text, defaults) in options.items():
-        word = name.replace("_", "-")
-        shown = "; ".join(f"{value}: {', '.join(users)}" for value, users in defaults.items())
-        add = partial(group.add_argument, f"--{word}", action=_Setting, help=f"{text} [{shown}]")
-        if kind is bool:
-            add(f"--no-{word}", nargs=0)
-        elif get_origin(kind) is Literal:
-            add(choices=get_args(kind))
-        else:
-            kind = (get_args(kind) or [kind])[0]  # `float | None` parses as a float
-            add(type=kind, metavar={int: "N", float: "X"}.get(kind))
-
-
-def _parser() -> argparse.ArgumentParser:
-    style: dict[str, Any] = {"formatter_class": _Help}
-    parser = _Parser(
-        prog="fedpob",
-        description="Federated prompt optimization with bandits.\n"
-        "Without a command, runs the bundled experiment offline.",
-        epilog="examples:\n  fedpob\n  fedpob optimize --help",
-        **style,
-    )
-    parser.add_argument("--version", action="version", version=f"fedpob {fedpob.__version__}")
-    parser.set_defaults(run=_demo, settings={})
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    added: list[tuple[argparse.ArgumentParser, Iterable[str]]] = []
-
-    def command(
-        name: str,
-        run: Callable[[argparse.Namespace], int | None],
-        summary: str,
-        examples: str,
-        methods: Iterable[str] = (),
-    ) -> argparse.ArgumentParser:
-        epilog = "examples:\n" + textwrap.indent(textwrap.dedent(examples).strip("\n"), "  ")
-        sub = commands.add_parser(
-            name, help=summary, description=textwrap.fill(summary, 78), epilog=epilog, **style
-        )
-        sub.set_defaults(run=run, settings={})
-        added.append((sub, methods))
-        return sub
-
-    _add_replay(command)
-    for module in (cli_live, paper, conformance):
-        module.add_commands(command)
-    for sub, methods in added:
-        _add_settings(sub, methods)  # last, so that they do not bury the other flags
-    return parser
-
-
-def _add_replay(command: Callable[..., argparse.ArgumentParser]) -> None:
+def add_command(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = command(
         "replay",
         _replay,
@@ -151,7 +50,7 @@ def _add_replay(command: Callable[..., argparse.ArgumentParser]) -> None:
         "agent has (default: 0.5)")  # fmt: skip
     add("--slices", type=int, default=10, metavar="N", help="cut the rest into N private slices, "
         "one for each agent (default: 10)")  # fmt: skip
-    add("--btl-scale", type=experiments._scale_flag, default=1.0, metavar="X", help="factor "
+    add("--btl-scale", type=parse_scale, default=1.0, metavar="X", help="factor "
         "on score differences in duels: a number, or apohf for 10/std (default: 1)")  # fmt: skip
     add("--prompt-column", metavar="NAME", help="the column of prompts, if it has another name")
     add("--reference", action="store_true", help="use the literal classes, not the fast ones")
@@ -162,9 +61,6 @@ def _add_replay(command: Callable[..., argparse.ArgumentParser]) -> None:
         "and replay.png go (default: fedpob-out)")  # fmt: skip
 
 
-# ---- fedpob replay, and the bundled experiment -------------------------------------------------
-
-
 def _replay(args: argparse.Namespace) -> None:
     runs = _runs(args)
     document, figure = _save(runs, args.out)
@@ -172,14 +68,14 @@ def _replay(args: argparse.Namespace) -> None:
     print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
 
 
-def _demo(args: argparse.Namespace) -> None:
+def demo(parser: argparse.ArgumentParser) -> None:
     flags = "replay --method fedpob fedpob-plus random fedpob-pref fedpob-pref-plus"
     flags += " --agents 1 3 10 --rounds 20 --btl-scale apohf"
-    args = _parser().parse_args(flags.split())
+    args = parser.parse_args(flags.split())
     runs = _runs(args)
     found = _groups(runs, "table", "method", "agents", "seed")
     print("Recorded scores, no LLM calls. The best prompts that ten agents found, with seed 0:")
-    for table in tasks.read_tables(_BUNDLED):
+    for table in tasks.read_tables(BUNDLED_TABLES):
         spread = f"median {np.median(table.scores):.2f}, best {table.scores.max():.2f}"
         print(f"\n{table.task} ({len(table.scores)} prompts on {table.model}: {spread})")
         for method in ("fedpob", "fedpob-plus"):
@@ -190,13 +86,13 @@ def _demo(args: argparse.Namespace) -> None:
 
 def _runs(args: argparse.Namespace) -> list[Run]:
     methods, sizes = dict.fromkeys(args.method), dict.fromkeys(args.agents)
-    seeds = range(_integer("--seeds", args.seeds, 1))
+    seeds = range(check_integer("--seeds", args.seeds, 1))
     known = {name for method in methods for name in experiments.find_method(method).options()}
     for name in args.settings.keys() - known:
         _log.warning("--%s has no effect on %s", name.replace("_", "-"), ", ".join(methods))
     common = {name: getattr(args, name) for name in ("settings", "shared", "slices", "reference")}
-    common |= {"scale": args.btl_scale, "rounds": _integer("--rounds", args.rounds, 1)}
-    tables = experiments.load_tables(args.paths or [_BUNDLED], args.prompt_column)
+    common |= {"scale": args.btl_scale, "rounds": check_integer("--rounds", args.rounds, 1)}
+    tables = experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
     for method, agents in product(methods, sizes):  # a bad setting fails now, not an hour in
         experiments.replay(tables[0], method, agents, **{**common, "rounds": 1})
     args.out.mkdir(parents=True, exist_ok=True)

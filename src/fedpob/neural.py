@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 
-from fedpob import _array, _duel, _integer, _positive, argmax
+from fedpob import argmax
+from fedpob._checks import check_array, check_duel, check_integer, check_positive
 from fedpob.baselines import Solo
 from fedpob.methods import Lam, Method, Nu, Rate, Setup, Steps, Team
 
@@ -110,9 +111,9 @@ class _Learner(Solo):
         steps: int,
         rate: float,
     ) -> None:
-        self.u = _array("arms", arms, None, None).astype(np.float32)
-        self.lam, self.warm_up = _positive("lam", lam), _integer("warm_up", warm_up, 1)
-        self.steps, self.rate = _integer("steps", steps, 1), _positive("rate", rate)
+        self.u = check_array("arms", arms, None, None).astype(np.float32)
+        self.lam, self.warm_up = check_positive("lam", lam), check_integer("warm_up", warm_up, 1)
+        self.steps, self.rate = check_integer("steps", steps, 1), check_positive("rate", rate)
         self.net = _Network(self.u.shape[1], *hidden)
         self.key, self.w0 = int(rng.integers(2**63)), self.net.initial(rng)
         self.w = self.w0
@@ -154,18 +155,18 @@ class _Instinct(_Learner):
 
     def __init__(self, arms: ArrayLike, rng: np.random.Generator, nu: float, **fit: Any) -> None:
         super().__init__(arms, [100], rng, **fit)
-        self.nu = _positive("nu", nu, or_zero=True)
+        self.nu = check_positive("nu", nu, or_zero=True)
         self.X, self.U = self.u, np.full(len(self.w), self.lam)
 
     def select(self, t: int) -> int:
-        _integer("t", t, 1)
+        check_integer("t", t, 1)
         if len(self.history) < self.warm_up:
             return int(self.rng(0).permutation(len(self.u))[len(self.history) % len(self.u)])
         bonus = np.sqrt(self.lam * self.nu * self.net.spread(self.w, self.X, self.U))
         return argmax(self.net(self.w, self.X) + bonus)
 
     def observe(self, t: int, p: int, s: float) -> None:
-        p, s = _integer("the row", p, 0, len(self.u) - 1), float(_array("the score", s))
+        p, s = check_integer("the row", p, 0, len(self.u) - 1), float(check_array("the score", s))
         history = [*self.history, (p, s)]
         if len(history) >= self.warm_up:
             seen = self.u[[row for row, _ in history]]
@@ -184,10 +185,10 @@ class _Apohf(_Learner):
 
     def __init__(self, arms: ArrayLike, rng: np.random.Generator, nu: float, **fit: Any) -> None:
         super().__init__(arms, [32, 32], rng, **fit)
-        self.nu = _positive("nu", nu, or_zero=True)
+        self.nu = check_positive("nu", nu, or_zero=True)
 
     def select(self, t: int) -> tuple[int, int]:
-        _integer("t", t, 1)
+        check_integer("t", t, 1)
         if len(self.history) < self.warm_up:
             return self.random_pair(t)
         f, sign = self.net(self.w, self.u), np.array([1, -1], np.float32)
@@ -199,7 +200,7 @@ class _Apohf(_Learner):
         return p1, argmax(ucb)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
-        history = [*self.history, (_duel(pair, omega, len(self.u)), omega)]
+        history = [*self.history, (check_duel(pair, omega, len(self.u)), omega)]
         if len(history) >= self.warm_up:
             gradient = self.objective(self.u, history, self.lam / (len(history) + 50))
             self.w = _adam(gradient, self.w0, self.steps, self.rate)
@@ -222,7 +223,7 @@ class _DoubleTS(_Learner):
             yield argmax(self.net(_adam(gradient, self.members[k], steps[k], self.rate), self.u))
 
     def select(self, t: int) -> tuple[int, int]:
-        rng, n = self.rng(_integer("t", t, 1)), len(self.u)
+        rng, n = self.rng(check_integer("t", t, 1)), len(self.u)
         if len(self.history) < self.warm_up:
             return self.random_pair(t)
         favourites = self.favourites(rng)
@@ -231,7 +232,7 @@ class _DoubleTS(_Learner):
         return p1, next((p for p in favourites if p != p1), other)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
-        self.history.append((_duel(pair, omega, len(self.u)), omega))
+        self.history.append((check_duel(pair, omega, len(self.u)), omega))
 
 
 _WarmUp = Annotated[int, "random rounds before the first fit; they count against the budget"]

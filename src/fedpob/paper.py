@@ -3,10 +3,9 @@
 import hashlib
 import json
 import logging
-import os
 import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +15,9 @@ from scipy.special import stdtrit
 from tqdm import tqdm
 
 import fedpob
-from fedpob import Array, _integer, experiments, neural, plots, tasks
+from fedpob import Array, experiments, neural, plots, tasks
+from fedpob._checks import check_integer
+from fedpob._data import BUNDLED_TABLES
 from fedpob.experiments import METHODS, Run, find_method, mean_and_error
 from fedpob.tasks import Table
 
@@ -124,14 +125,14 @@ def _digest(run: Run, table: Table) -> Run:
 
 def _study(args: Namespace) -> _Study:
     seeds, rounds = (2, 15) if args.quick else (5, 50)
-    seeds = _integer("--seeds", seeds if args.seeds is None else args.seeds, 1)
-    rounds = _integer("--rounds", rounds if args.rounds is None else args.rounds, 10)
-    processes = _integer("--jobs", args.jobs, 1)
+    seeds = check_integer("--seeds", seeds if args.seeds is None else args.seeds, 1)
+    rounds = check_integer("--rounds", rounds if args.rounds is None else args.rounds, 10)
+    processes = check_integer("--jobs", args.jobs, 1)
     solver = METHODS["fedavg"].settings(args.settings)["solver"]
     entries = _entries(args.method, args.btl_scale, solver)
     for name in args.settings.keys() - {name for m in args.method for name in METHODS[m].options()}:
         logging.getLogger("fedpob").warning("--%s has no effect", name.replace("_", "-"))
-    tables = experiments.load_tables(args.paths or [Path(__file__).parent / "data" / "tables"])
+    tables = experiments.load_tables(args.paths or [BUNDLED_TABLES])
     tables = _one_model(tables) if args.one_model else tables
 
     def job(entry: _Entry, table: Table, seed: int, rounds: int = rounds) -> dict[str, Any]:
@@ -372,28 +373,8 @@ says otherwise; its unit is the task, or the run where there is one task."""
     print(f"The full report is {args.out / 'report.md'}", file=sys.stderr)
 
 
-def add_commands(command: Callable[..., ArgumentParser]) -> None:
-    names = [name for name, method in METHODS.items() if method.query != "texts"]
-    add = command(
-        "paper",
-        _paper,
-        "measure the paper's tables and figures on recorded scores; run it again to resume",
-        """
-        fedpob paper --quick
-        fedpob paper tables/ --method random fedpob fedpob-plus --out study
-        """,
-        names,
-    ).add_argument
-    add("paths", nargs="*", metavar="PATH", help="tables, or folders of them (default: bundled)")
-    out = Path("fedpob-out/paper")
-    add("--out", type=Path, default=out, metavar="DIR", help=f"for the results (default: {out})")
-    add("--quick", action="store_true", help="a trial: 2 seeds, 15 rounds, 20 steps a network fit")
-    add("--method", nargs="+", metavar="M", default=_PAPER.split(), help=f"(default: {_PAPER})")
-    add("--seeds", type=int, metavar="S", help="run seeds 0 to S - 1 (default: 5)")
-    add("--rounds", type=int, metavar="T", help="rounds per agent, 10 or more (default: 50)")
-    add("--btl-scale", nargs="+", type=experiments._scale_flag, default=[1.0, "apohf"],
-        metavar="X", help="factors on score differences in duels; apohf is 10/std "
-        "(default: 1 apohf)")  # fmt: skip
-    add("--one-model", action="store_true", help="keep one model's table for each task")
-    add("--jobs", type=int, default=min(os.cpu_count() or 1, 8), metavar="N", help="processes to "
-        "use (default: one per core, up to 8)")  # fmt: skip
+def add_commands(command: Callable[..., Any]) -> None:
+    """The released way to add `fedpob paper`, which lives in `fedpob.cli`."""
+    from fedpob.cli._paper import add_command
+
+    add_command(command)

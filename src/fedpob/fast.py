@@ -17,18 +17,14 @@ from scipy.linalg.lapack import dposv, dtrtri
 from scipy.special import expit
 
 import fedpob
-from fedpob import (
-    Array,
-    Broadcast,
-    PrefBroadcast,
-    PrefUpload,
-    Upload,
-    _array,
-    _cholesky,
-    _duel,
-    _integer,
-    _positive,
-    _total,
+from fedpob import Array, Broadcast, PrefBroadcast, PrefUpload, Upload
+from fedpob._checks import (
+    check_array,
+    check_duel,
+    check_integer,
+    check_positive,
+    checked_cholesky,
+    checked_sum,
 )
 from fedpob.methods import pref_method, score_method
 
@@ -107,7 +103,7 @@ class Gram:
             if V is not None and k < len(self._X):
                 V = V.plus(self._X[k:])
             if V is None:
-                S = dtrtri(_cholesky(np.eye(d) + np.asarray(self) / lam))[0]
+                S = dtrtri(checked_cholesky(np.eye(d) + np.asarray(self) / lam))[0]
                 V = _Inverse(lam, S, np.empty((0, d)), -2 * float(np.log(S.diagonal()).sum()))
             self._inverses[lam] = V
         return self._inverses[lam]
@@ -116,7 +112,7 @@ class Gram:
 def _gram(name: str, W: Gram | Array, d: int) -> Gram:
     if isinstance(W, Gram) and W._X.shape[1] == d:
         return W
-    return Gram(np.empty((0, d)), _array(name, W, d, d))
+    return Gram(np.empty((0, d)), check_array(name, W, d, d))
 
 
 class Norms:
@@ -191,7 +187,7 @@ class Agent(fedpob.Agent):
     W_sync: Any
 
     def __init__(self, arms: ArrayLike, **settings: Any) -> None:
-        u = _array("arms", arms, None, None)
+        u = check_array("arms", arms, None, None)
         super().__init__(u[:, :1], **settings)  # one column, so that its matrices are 1 × 1
         del self.W_new, self.V_last
         self.u, self.W_sync = u, Gram(u[:0].copy())
@@ -218,8 +214,11 @@ class Agent(fedpob.Agent):
         return ridge.mean.copy(), self.nu * np.sqrt(np.maximum(ridge.variance, 0))
 
     def observe(self, t: int, p: int, s: float) -> None:
-        t, p = _integer("t", t, max(1, self.t_last)), _integer("the row", p, 0, len(self.u) - 1)
-        s, ridge = float(_array("the score", s)), self._current()
+        t, p = (
+            check_integer("t", t, max(1, self.t_last)),
+            check_integer("the row", p, 0, len(self.u) - 1),
+        )
+        s, ridge = float(check_array("the score", s)), self._current()
         gain = ridge.logdet - self._logdet_last
         if self.trigger == "fresh":
             gain += math.log1p(ridge.variance[p])  # the matrix determinant lemma
@@ -236,8 +235,11 @@ class Agent(fedpob.Agent):
         return message
 
     def download(self, t: int, message: Broadcast) -> None:
-        t, d = _integer("t", t, max(1, self.t_last)), len(self.b_sync)
-        W_sync, b_sync = _gram("W_sync", message.W_sync, d), _array("b_sync", message.b_sync, d)
+        t, d = check_integer("t", t, max(1, self.t_last)), len(self.b_sync)
+        W_sync, b_sync = (
+            _gram("W_sync", message.W_sync, d),
+            check_array("b_sync", message.b_sync, d),
+        )
         if self.last == "synced":
             self._logdet_last, self.t_last = W_sync._inverse(self.lam).logdet, t
         self.W_sync, self.b_sync, self.request, self._ridge = W_sync, b_sync, False, None
@@ -247,13 +249,13 @@ class Server:
     """`fedpob.Server`."""
 
     def __init__(self, d: int) -> None:
-        d = _integer("d", d, 1)
+        d = check_integer("d", d, 1)
         self.W_sync: Any = Gram(np.empty((0, d)))
         self.b_sync = np.zeros(d)
 
     def aggregate(self, uploads: Sequence[Upload]) -> Broadcast:
         W_sync = self.W_sync.plus([m.W_new for m in uploads])
-        b_new = _total("b_new", [m.b_new for m in uploads], len(self.b_sync))
+        b_new = checked_sum("b_new", [m.b_new for m in uploads], len(self.b_sync))
         self.W_sync, self.b_sync = W_sync, self.b_sync + b_new
         return Broadcast(self.W_sync, self.b_sync.copy())
 
@@ -305,8 +307,8 @@ class PrefAgent(fedpob.PrefAgent):
         return mean - mean[p1], beta_t * self._norms.distances(p1)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
-        _integer("t", t, 1)
-        p1, p2 = _duel(pair, omega, len(self.u))
+        check_integer("t", t, 1)
+        p1, p2 = check_duel(pair, omega, len(self.u))
         if self.request:
             raise ValueError("the last duel is not synced: upload, aggregate and download first")
         history = self._history.plus((p1, p2) if omega else (p2, p1), self.u)
@@ -360,9 +362,9 @@ class PrefAgent(fedpob.PrefAgent):
         return message
 
     def download(self, t: int, message: PrefBroadcast) -> None:
-        _integer("t", t, 1)
+        check_integer("t", t, 1)
         d = len(self.theta)
-        theta, W_sync = _array("theta", message.theta, d), _gram("W_sync", message.W_sync, d)
+        theta, W_sync = check_array("theta", message.theta, d), _gram("W_sync", message.W_sync, d)
         self.theta, self.W_sync, self.request = theta, W_sync, False
 
 
@@ -370,12 +372,12 @@ class PrefServer:
     """`fedpob.PrefServer`."""
 
     def __init__(self, d: int, *, lam: float = 1.0) -> None:
-        self._d, self.lam = _integer("d", d, 1), _positive("lam", lam)
+        self._d, self.lam = check_integer("d", d, 1), check_positive("lam", lam)
         self.W_sync: Any = Gram(np.empty((0, d)))
 
     def aggregate(self, uploads: Sequence[PrefUpload]) -> PrefBroadcast:
-        theta_a = _total("theta_a", [m.theta_a for m in uploads], self._d)
-        grad_L = _total("grad_L", [m.grad_L for m in uploads], self._d)
+        theta_a = checked_sum("theta_a", [m.theta_a for m in uploads], self._d)
+        grad_L = checked_sum("grad_L", [m.grad_L for m in uploads], self._d)
         self.W_sync, n = self.W_sync.plus([m.W_new for m in uploads]), len(uploads)
         return PrefBroadcast(theta_a / n - grad_L / (n * self.lam), self.W_sync)
 

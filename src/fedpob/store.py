@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedpob import _integer
+from fedpob._checks import check_integer
 
 FORMAT = 1  # of the SQLite file; see docs/optimize.md
 _APPLICATION = int.from_bytes(b"FPOB")
@@ -50,7 +50,7 @@ class Store:
 
     def __init__(self, path: str | Path | None = None, max_calls: int | None = None) -> None:
         self.path = None if path is None else Path(path).resolve()
-        self.max_calls = None if max_calls is None else _integer("max_calls", max_calls, 0)
+        self.max_calls = None if max_calls is None else check_integer("max_calls", max_calls, 0)
         self._calls, self._lock = 0, threading.RLock()
         self._bought: list[Reply] = []
         self._seen: dict[str, Reply] = {}  # by key; of each text, only its first character

@@ -5,11 +5,7 @@ advances the reference with that choice. Values are compared in the order the ps
 them, and every message the candidate receives is the reference's, so one mistake hides no other.
 """
 
-import argparse
 import json
-import shlex
-import signal
-import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, product
@@ -18,14 +14,14 @@ from typing import Any, NamedTuple, NoReturn, get_args
 import numpy as np
 
 import fedpob
-from fedpob import Array, _array, _integer, _positive, fedone
+from fedpob import Array, fedone
+from fedpob._checks import check_array, check_integer
 from fedpob.adapter import (
     _MATRICES,
     _PROTOCOL,
     _REFERENCE,
     _SMALL,
     _Adapter,
-    _Child,
     _Fault,
     _Json,
     _plain,
@@ -233,7 +229,7 @@ class _Trial:
 
     def same(self, field: str, expected: Any, got: Any, tolerance: float | None = None) -> Array:
         try:
-            x = _array(field, got, *np.shape(expected))
+            x = check_array(field, got, *np.shape(expected))
         except ValueError as error:
             self.blame(field)
             raise _Fault(str(error)) from None
@@ -542,7 +538,7 @@ def _hello(ask: _Ask) -> _Json:
 
 
 def _verify(ask: _Ask, seed: int, cases: Sequence[str], replay: Callable[[str], str]) -> _Json:
-    seed = _integer("the seed", seed, 0)
+    seed = check_integer("the seed", seed, 0)
     for part, _, name in (case.partition("/") for case in cases):
         if part not in _REFERENCE:
             raise ValueError(f"no part {part!r}: choose from {', '.join(_REFERENCE)}")
@@ -660,46 +656,8 @@ def _shown(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else json.dumps(value)
 
 
-def _run(args: argparse.Namespace) -> int:
-    def replay(case: str) -> str:
-        flags = ["--case", case, "--seed", str(args.seed)]
-        flags += ["--timeout", f"{args.timeout:g}"] * (args.timeout != _TIMEOUT)
-        return shlex.join(["fedpob", "verify", *flags, "--", *args.candidate])
+def add_commands(command: Callable[..., Any]) -> None:
+    """The released way to add `fedpob verify`, which lives in `fedpob.cli`."""
+    from fedpob.cli._verify import add_command
 
-    def traced(request: _Json) -> _Json:
-        print(">", json.dumps(request), file=sys.stderr)
-        reply = child.ask(request)
-        print("<", json.dumps(reply), file=sys.stderr)
-        return reply
-
-    child = _Child(args.candidate, min(_positive("--timeout", args.timeout), 1e6))
-    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that we clean up
-    try:
-        report = _verify(traced if args.trace else child.ask, args.seed, args.case, replay)
-    finally:
-        stderr = child.close()
-        signal.signal(signal.SIGTERM, previous)
-    report["stderr"] = stderr
-    print(json.dumps(report) if args.json else _text(report))
-    return ["pass", "mismatch", "fault"].index(report["result"])
-
-
-def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    add = command(
-        "verify",
-        _run,
-        "check another implementation, in any language, and name the line that is wrong",
-        """
-        fedpob verify -- python -m fedpob.adapter
-        fedpob verify --case fedpob-agent/pair --trace -- node adapter.js
-
-        Exits 0 for a pass, 1 for a mismatch and 2 for an adapter fault.
-        """,
-    ).add_argument
-    add("candidate", nargs="+", metavar="COMMAND", help="after --; see docs/conformance.md")
-    add("--case", action="append", default=[], metavar="PART[/CASE]", help="run only these")
-    add("--seed", type=int, default=0, metavar="N", help="draws the cases (default: 0)")
-    wait = f"seconds allowed per reply (default: {_TIMEOUT:g})"
-    add("--timeout", type=float, default=_TIMEOUT, metavar="S", help=wait)
-    add("--trace", action="store_true", help="copy requests and replies to standard error")
-    add("--json", action="store_true", help="print the report as one JSON document")
+    add_command(command)

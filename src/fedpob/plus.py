@@ -17,7 +17,8 @@ from scipy.linalg import lapack
 from scipy.sparse import csr_array
 from scipy.special import log_ndtr
 
-from fedpob import Array, _array, _duel, _integer, _positive, argmax
+from fedpob import Array, argmax
+from fedpob._checks import check_array, check_duel, check_integer, check_positive
 from fedpob.methods import Method, Setup, Team
 
 _RANK, _JITTER, _LAYOUT, _NOISE = 48, 0.3, 0.3, 0.1  # the settings' defaults
@@ -43,7 +44,7 @@ class Server:
     """Adds up uploads, for either method. It keeps the first survey, for agents that join late."""
 
     def __init__(self, d: int, *, rank: int = _RANK) -> None:
-        self.d, self.rank = _integer("d", d, 1), _integer("rank", rank, 1, _BUCKETS)
+        self.d, self.rank = check_integer("d", d, 1), check_integer("rank", rank, 1, _BUCKETS)
         m = _FIXED + 2 * self.rank
         self.W, self.b, self.squares = np.zeros((m, m)), np.zeros(m), np.zeros(1)
         self.moments, self.sketch = np.zeros(0), np.zeros(0)
@@ -78,11 +79,14 @@ class _Member:
         layout: float = _LAYOUT,
         period: int = 1,
     ) -> None:
-        self.u = _array("arms", arms, None, None)
+        self.u = check_array("arms", arms, None, None)
         n, self.d = self.u.shape
-        self.seed, self.index = _integer("seed", seed, 0), _integer("index", index, 0)
-        self.rank, self.period = _integer("rank", rank, 1, _BUCKETS), _integer("period", period, 1)
-        self.jitter = _positive("jitter", jitter, or_zero=True)
+        self.seed, self.index = check_integer("seed", seed, 0), check_integer("index", index, 0)
+        self.rank, self.period = (
+            check_integer("rank", rank, 1, _BUCKETS),
+            check_integer("period", period, 1),
+        )
+        self.jitter = check_positive("jitter", jitter, or_zero=True)
         texts = [] if texts is None else texts
         strings = not isinstance(texts, str) and all(isinstance(text, str) for text in texts)
         if not strings or len(texts) not in (0, n):
@@ -96,7 +100,7 @@ class _Member:
         self.phi[:, 0], self.theta0[1:_FIXED] = 1, 1
         cues = [("\n" in text.strip(), text.rstrip().endswith(":")) for text in texts]
         self.phi[: len(texts), 1:_FIXED] = np.reshape(cues, (-1, 2))
-        self.phi[:, 1:_FIXED] *= _positive("layout", layout, or_zero=True)
+        self.phi[:, 1:_FIXED] *= check_positive("layout", layout, or_zero=True)
         self.W_sync, self.b_sync, self.squares_sync = np.zeros((m, m)), np.zeros(m), np.zeros(1)
         self.X = np.zeros((0, 2), dtype=np.int64)  # each observation's row, or winner and loser
         self.sites, self.sent = np.zeros((2, 0, 2))  # its (τ, τy): now, and as last uploaded
@@ -157,7 +161,7 @@ class _Member:
 
     def _draw(self, t: int) -> Array:
         """One standard normal number for each prompt: this agent's own, and fixed by the round."""
-        key = [self.seed, 2, self.index, _integer("t", t, 1)]
+        key = [self.seed, 2, self.index, check_integer("t", t, 1)]
         return np.random.default_rng(key).standard_normal(len(self.phi))
 
     def _index(self, gain: Array, sd: Array, z: Array) -> Array:
@@ -178,7 +182,7 @@ class _Member:
         return message
 
     def download(self, t: int, message: Sums) -> None:
-        _integer("t", t, 1)
+        check_integer("t", t, 1)
         message = _checked(message, self.d, self.rank)
         if message.sketch.size and not self.agreed:
             self._project(message.moments, message.sketch)
@@ -205,7 +209,7 @@ class Agent(_Member):
         repeats: bool = False,
         **common: Any,
     ) -> None:
-        self.noise, self.repeats = _positive("noise", noise), repeats
+        self.noise, self.repeats = check_positive("noise", noise), repeats
         self.scores, self.origin = np.zeros(0), 0.0  # sums of y = score - origin keep their digits
         super().__init__(arms, texts, **common)
 
@@ -250,8 +254,8 @@ class Agent(_Member):
         return argmax(index)
 
     def observe(self, t: int, p: int, s: float) -> None:
-        t, p = _integer("t", t, 1), _integer("the row", p, 0, len(self.phi) - 1)
-        s = float(_array("the score", s))
+        t, p = check_integer("t", t, 1), check_integer("the row", p, 0, len(self.phi) - 1)
+        s = float(check_array("the score", s))
         if not self.agreed and not len(self.scores):
             self.origin = s
         self.scores = np.append(self.scores, s)
@@ -297,7 +301,7 @@ class PrefAgent(_Member):
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
         """ω is 1 if the first prompt of the pair won, and 0 if it lost."""
-        t, (p, q) = _integer("t", t, 1), _duel(pair, omega, len(self.phi))
+        t, (p, q) = check_integer("t", t, 1), check_duel(pair, omega, len(self.phi))
         theta, R = self._fit()
         self._record(t, (p, q) if omega else (q, p), (0, 0))
         self._refine(theta, R)

@@ -1,0 +1,152 @@
+"""The models and the reply store that a command's flags ask for, and what they cost."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from fedpob import llm
+from fedpob._checks import check_integer
+from fedpob.cli._parser import flag_group
+from fedpob.store import Stopped, Store
+
+
+def _endpoint(args: Namespace, name: str, url: str, max_tokens: int = 1) -> llm.Endpoint:
+    key, ours = None, urlsplit(url)[:2] == urlsplit(args.base_url or url)[:2]
+    named = args.api_key_env and ours  # a key is for one host only
+    if named and not (key := os.environ.get(args.api_key_env)):
+        raise ValueError("--api-key-env must be the name of an environment variable that is set")
+    how = {name: getattr(args, name) for name in ("workers", "timeout", "retries")}
+    return llm.Endpoint(name, url, api_key=key, max_tokens=max_tokens, **how)
+
+
+def model_from(args: Namespace, name: str | None = None, at_least: int = 1) -> llm.Model:
+    args.base_url = args.base_url or os.environ.get("OPENAI_BASE_URL")
+    name, tokens = (
+        name or args.model,
+        max(at_least, check_integer("--max-tokens", args.max_tokens, 1)),
+    )
+    if args.base_url:
+        return _endpoint(args, name, args.base_url, tokens)
+    return llm.Local(name, max_tokens=tokens)
+
+
+def embedder_from(args: Namespace, store: Store) -> Callable[..., Any] | None:
+    if args.embeddings and (args.embedding_model or args.embedding_url):
+        raise ValueError("give --embeddings or --embedding-model, not both")
+    if not args.embedding_url:
+        return partial(llm.embed, model=args.embedding_model) if args.embedding_model else None
+    if not args.embedding_model:
+        raise ValueError("--embedding-url needs --embedding-model")
+    model = _endpoint(args, args.embedding_model, args.embedding_url)
+    return partial(llm.embed, model=model, store=store)
+
+
+@contextmanager
+def store_from(args: Namespace) -> Iterator[Store]:
+    """The run's store. A run that stops says what it spent and how to go on."""
+    path = None if args.dry_run else args.store or args.out / "replies.sqlite"
+    if not args.dry_run:
+        args.out.mkdir(parents=True, exist_ok=True)
+    with Store(path, args.max_calls) as store:
+        try:
+            yield store
+        except (RuntimeError, KeyboardInterrupt) as error:
+            if store.usage()["calls"]:
+                print(f"\r{spent(store.usage())}", file=sys.stderr)
+            if isinstance(error, Stopped):
+                raise Stopped(f"{error}; replies are kept, and the same command resumes") from None
+            raise
+
+
+def spent(usage: Mapping[str, Any]) -> str:
+    def bill(part: Mapping[str, Any]) -> str:
+        tokens = [part["input_tokens"], part["output_tokens"]]
+        text = "tokens unknown" if None in tokens else "{:,} tokens in, {:,} out".format(*tokens)
+        return text + (", cost unknown" if part["cost"] is None else f", cost {part['cost']:g}")
+
+    total = usage["total"]
+    lines = [f"Spent: {usage['calls']:,} calls, {usage['cache_hits']:,} cache hits, {bill(usage)}"]
+    if usage["cache_hits"]:
+        lines.append(f"With the stored replies: {total['replies']:,} replies, {bill(total)}")
+    if total["empty"] or total["cut"]:
+        lines.append(f"Empty replies: {total['empty']:,}. Cut by --max-tokens: {total['cut']:,}")
+    return "\n".join(lines)
+
+
+def add_model_flags(parser: ArgumentParser, *, embeddings: bool) -> None:
+    add = flag_group(parser, "the models")
+    add(
+        "--model",
+        metavar="NAME",
+        required=True,
+        help="the model at --base-url, or else a Hugging Face model to run here",
+    )
+    add(
+        "--base-url",
+        metavar="URL",
+        help="an OpenAI-compatible API, with its /v1 (default: $OPENAI_BASE_URL)",
+    )
+    add(
+        "--api-key-env",
+        metavar="NAME",
+        help="the variable with its key (default: OPENAI_API_KEY or OPENROUTER_API_KEY, by host)",
+    )
+    add("--max-tokens", metavar="N", type=int, default=256, help="the longest reply (default: 256)")
+    add(
+        "--workers",
+        metavar="N",
+        type=int,
+        default=4,
+        help="calls in flight at an endpoint (default: 4)",
+    )
+    add(
+        "--timeout",
+        metavar="X",
+        type=float,
+        default=120,
+        help="seconds to wait for one reply (default: 120)",
+    )
+    add(
+        "--retries",
+        metavar="N",
+        type=int,
+        default=5,
+        help="further tries after a passing failure (default: 5)",
+    )
+    if embeddings:
+        add(
+            "--embedding-model",
+            metavar="NAME",
+            help=f"what embeds the prompts (default: {llm.MPNET})",
+        )
+        add("--embedding-url", metavar="URL", help="the API that serves it (default: run it here)")
+
+
+def add_cost_flags(parser: ArgumentParser) -> None:
+    add = flag_group(parser, "cost and results")
+    add(
+        "--max-calls",
+        metavar="N",
+        type=int,
+        help="stop, resumably, rather than make more calls; retries count",
+    )
+    add("--dry-run", action="store_true", help="say what the run may cost, and make no call")
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default=Path("fedpob-out"),
+        help="where results and replies go (default: fedpob-out)",
+    )
+    add(
+        "--store",
+        metavar="FILE",
+        type=Path,
+        help="a reply store to share (default: replies.sqlite in --out)",
+    )

@@ -1,0 +1,11 @@
+"""Find a good prompt against a live LLM: `optimize`, and its parts `make_pool`, `score`, `record`.
+
+The LLM is a model from `fedpob.llm`, or any `str -> str` callable. A run is a pure function of
+its arguments and the stored replies, so running it again with the same store resumes it.
+"""
+
+from fedpob.live._optimize import optimize
+from fedpob.live._pools import make_pool
+from fedpob.live._scoring import TEMPLATE, record, score
+
+__all__ = ["TEMPLATE", "make_pool", "optimize", "record", "score"]
