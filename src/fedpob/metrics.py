@@ -11,6 +11,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from fedpob._replies import strip_thinking
+
 _Tokens = list[str]
 
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!Mrs\.)\s|(?<=[。！？])")
@@ -86,7 +88,7 @@ def extract(reply: str, metric_name: str, *, paper: bool = False) -> str:
         return _legacy(reply) if paper else " ".join(_tokens(" ".join(_opening(reply)[:1])))
     if paper:
         return _bare("".join(_sentences(reply)[-1:]))
-    *before, rest = _CUE.split(_plain(_spoken(reply)))
+    *before, rest = _CUE.split(_plain(strip_thinking(reply)))
     if before:
         return "".join(_sentences(rest)[:1])
     return "".join(_sentences(re.sub(r"(?m)^([A-Z])\. ", r"\1) ", rest))[-1:])  # "B. Paris" is one
@@ -131,22 +133,17 @@ def _legacy(text: str) -> str:
     return _bare(text.strip().split("\n")[0].split(".")[0])
 
 
-def _spoken(reply: str) -> str:
-    """A reasoning model's reply without its thinking, which may have been cut off."""
-    return reply.rpartition("</think>")[2].partition("<think>")[0]
-
-
 def _sentences(text: str) -> list[str]:
     return [piece.strip() for piece in _SENTENCE_END.split(text) if piece.strip(" \t\r*`")]
 
 
 def _opening(reply: str) -> list[str]:
     """The reply's sentences, without an "Answer:" label or list numbers."""
-    text = _LABEL.sub(" ", _spoken(reply)).strip()
+    text = _LABEL.sub(" ", strip_thinking(reply)).strip()
     # "1. cat" is a list, but "1. That is the sum." starts with its answer.
     if re.match(r"1[.)] ", text) and (re.search(r"\n *2[.)] ", text) or text[-1] not in ".!"):
         text = re.sub(r"(?m)^ *\d+[.)] ", "", text)
-    return _sentences(text) or [_spoken(reply)]
+    return _sentences(text) or [strip_thinking(reply)]
 
 
 def _plain(text: str) -> str:

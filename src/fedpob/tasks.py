@@ -10,7 +10,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,7 @@ class Example:
 
     input: str
     answers: tuple[str, ...]
+    place: str = field(default="", compare=False, repr=False)  # such as "qa.csv, line 3"
 
 
 @dataclass(frozen=True)
@@ -159,11 +160,19 @@ def _published(doc: Any) -> Any:
 def read_examples(
     path: str | Path,
     *,
-    input_column: str | None = None,
+    input_column: str | Sequence[str] | None = None,
+    input_template: str | None = None,
+    metric: object = None,
     answer_column: str | None = None,
     labelled: bool = True,
 ) -> list[Example]:
     """The examples in file order. With `labelled=False`, answers may be missing."""
+    if input_column is not None and not isinstance(input_column, str):
+        if len(input_column) > 1:
+            raise ValueError("several input columns cannot be read yet")
+        input_column = input_column[0] if input_column else None
+    if input_template is not None:
+        raise ValueError("an input template cannot be read yet")
 
     def find(columns: list[str]) -> tuple[list[int], list[int]]:
         inputs = _find(columns, input_column, _INPUTS)
@@ -197,7 +206,7 @@ def read_examples(
         answers = tuple(dict.fromkeys(filter(None, (sheet.text(row, v) for v in values))))
         if labelled and not answers:
             raise sheet.error(row, "the answer is empty")
-        examples.append(Example(text, answers))
+        examples.append(Example(text, answers, f"{path}, {row[0]}"))
     if _key(texts[-1]) in _SUMMARY and _NUMBER.fullmatch("".join(examples[-1].answers)):
         _notice(f"{path}, {sheet.rows[-1][0]}: read {texts[-1]!r} as an example; is it a summary?")
     return examples
