@@ -6,53 +6,64 @@ import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import fedpob
+from fedpob._plugins import is_plugin
 from fedpob.cli._optimize import add_command as add_optimize
 from fedpob.cli._paper import add_command as add_paper
-from fedpob.cli._parser import Help, Parser
+from fedpob.cli._parser import Parser
 from fedpob.cli._pool import add_command as add_pool
 from fedpob.cli._record import add_command as add_record
+from fedpob.cli._released import released_flags
 from fedpob.cli._replay import add_command as add_replay
 from fedpob.cli._replay import demo
 from fedpob.cli._settings import add_settings
+from fedpob.cli._terminal import safe_output
 from fedpob.cli._verify import add_command as add_verify
-from fedpob.tasks import printable
 
 _COMMANDS = (add_replay, add_optimize, add_pool, add_record, add_paper, add_verify)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0 on success, 1 for a failed run or check, 2 for bad input, 130 on Ctrl-C."""
-    logging.basicConfig(format="fedpob: %(message)s")
-    try:
-        args = _parser().parse_args(argv)
-        return int(args.run(args) or 0)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (ValueError, OSError, RuntimeError) as error:
-        print(f"fedpob: {printable(str(error))}", file=sys.stderr)
-        return 1 if isinstance(error, RuntimeError) else 2
-    except KeyboardInterrupt:
-        print("\nfedpob: interrupted", file=sys.stderr)
-        return 130
+    words = list(sys.argv[1:] if argv is None else argv)
+    with safe_output():
+        logging.basicConfig(format="fedpob: %(message)s")
+        try:
+            args = _parser(words).parse_args(words)
+            return int(args.run(args) or 0)
+        except BrokenPipeError:  # the reader, such as `head`, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except (ValueError, OSError) as error:
+            return _fail(str(error), 2)
+        except RuntimeError as error:
+            return _fail(str(error), 1)
+        except MemoryError as error:
+            return _fail(f"out of memory: {str(error) or 'try a smaller input'}", 1)
+        except KeyboardInterrupt:
+            if sys.stderr.isatty():
+                print(file=sys.stderr)  # leave the line where the terminal echoed ^C
+            return _fail("interrupted", 130)
 
 
-def _parser() -> argparse.ArgumentParser:
-    style: dict[str, Any] = {"formatter_class": Help}
+def _fail(message: str, code: int) -> int:
+    print(f"fedpob: {message}", file=sys.stderr)
+    return code
+
+
+def _parser(words: list[str]) -> Parser:
+    """The parser for this command line, which may name methods that bring flags of their own."""
     parser = Parser(
         prog="fedpob",
         description="Federated prompt optimization with bandits.\n"
         "Without a command, runs the bundled experiment offline.",
         epilog="examples:\n  fedpob\n  fedpob optimize --help",
-        **style,
     )
     parser.add_argument("--version", action="version", version=f"fedpob {fedpob.__version__}")
     parser.set_defaults(run=lambda args: demo(parser), settings={})
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    added: list[tuple[argparse.ArgumentParser, Iterable[str]]] = []
+    methods_of: dict[str, list[str]] = {}
 
     def command(
         name: str,
@@ -60,17 +71,39 @@ def _parser() -> argparse.ArgumentParser:
         summary: str,
         examples: str,
         methods: Iterable[str] = (),
-    ) -> argparse.ArgumentParser:
-        epilog = "examples:\n" + textwrap.indent(textwrap.dedent(examples).strip("\n"), "  ")
+    ) -> Parser:
+        lines = textwrap.dedent(examples).strip("\n")
         sub = commands.add_parser(
-            name, help=summary, description=textwrap.fill(summary, 78), epilog=epilog, **style
+            name,
+            help=summary,
+            description=textwrap.fill(summary, 78),
+            epilog="examples:\n" + textwrap.indent(lines, "  "),
+            preferred=released_flags(name),
         )
         sub.set_defaults(run=run, settings={})
-        added.append((sub, methods))
+        methods_of[name] = list(methods)
         return sub
 
     for add_command in _COMMANDS:
         add_command(command)
-    for sub, methods in added:
-        add_settings(sub, methods)  # last, so that they do not bury the other flags
+    for name, methods in methods_of.items():  # last, so that they do not bury the other flags
+        if methods:
+            own = _own_methods(words[1:]) if words[:1] == [name] else []
+            _add_method_flags(commands.choices[name], name, methods, own)
     return parser
+
+
+def _own_methods(words: list[str]) -> list[str]:
+    """Each FILE.py:NAME that --method is given."""
+    scout = argparse.ArgumentParser(add_help=False)
+    scout.add_argument("--method", nargs="*", action="extend", default=[])
+    args, _ = scout.parse_known_args(words)
+    return [method for method in dict.fromkeys(args.method) if is_plugin(method)]
+
+
+def _add_method_flags(parser: Parser, command: str, built_in: list[str], own: list[str]) -> None:
+    parser.add_help_all()
+    # Those who optimize seldom tune a method, unless it is their own.
+    if command == "optimize" and not own:
+        parser.end_short_help()
+    add_settings(parser, built_in + own)

@@ -17,41 +17,58 @@ from fedpob.store import Stopped, Store
 
 
 def _endpoint(args: Namespace, name: str, url: str, max_tokens: int = 1) -> llm.Endpoint:
-    key, ours = None, urlsplit(url)[:2] == urlsplit(args.base_url or url)[:2]
-    named = args.api_key_env and ours  # a key is for one host only
-    if named and not (key := os.environ.get(args.api_key_env)):
+    return llm.Endpoint(
+        name,
+        url,
+        api_key=_named_key(args, url),
+        max_tokens=max_tokens,
+        workers=args.workers,
+        timeout=args.timeout,
+        retries=args.retries,
+    )
+
+
+def _named_key(args: Namespace, url: str) -> str | None:
+    """The key of --api-key-env, which is for the host of --base-url only."""
+    same_host = urlsplit(url)[:2] == urlsplit(args.base_url or url)[:2]
+    if not (args.api_key_env and same_host):
+        return None
+    key = os.environ.get(args.api_key_env)
+    if not key:
         raise ValueError("--api-key-env must be the name of an environment variable that is set")
-    how = {name: getattr(args, name) for name in ("workers", "timeout", "retries")}
-    return llm.Endpoint(name, url, api_key=key, max_tokens=max_tokens, **how)
+    return key
 
 
 def model_from(args: Namespace, name: str | None = None, at_least: int = 1) -> llm.Model:
+    """The model `name`, or else --model, with room for replies of `at_least` tokens."""
     args.base_url = args.base_url or os.environ.get("OPENAI_BASE_URL")
-    name, tokens = (
-        name or args.model,
-        max(at_least, check_integer("--max-tokens", args.max_tokens, 1)),
-    )
+    name = name or args.model
+    max_tokens = max(at_least, check_integer("--max-tokens", args.max_tokens, 1))
     if args.base_url:
-        return _endpoint(args, name, args.base_url, tokens)
-    return llm.Local(name, max_tokens=tokens)
+        return _endpoint(args, name, args.base_url, max_tokens)
+    return llm.Local(name, max_tokens=max_tokens)
 
 
 def embedder_from(args: Namespace, store: Store) -> Callable[..., Any] | None:
+    """The function that embeds texts, if the flags name one."""
     if args.embeddings and (args.embedding_model or args.embedding_url):
         raise ValueError("give --embeddings or --embedding-model, not both")
-    if not args.embedding_url:
-        return partial(llm.embed, model=args.embedding_model) if args.embedding_model else None
-    if not args.embedding_model:
+    if args.embedding_url and not args.embedding_model:
         raise ValueError("--embedding-url needs --embedding-model")
-    model = _endpoint(args, args.embedding_model, args.embedding_url)
-    return partial(llm.embed, model=model, store=store)
+    if args.embedding_url:
+        model = _endpoint(args, args.embedding_model, args.embedding_url)
+        return partial(llm.embed, model=model, store=store)
+    if args.embedding_model:
+        return partial(llm.embed, model=args.embedding_model)
+    return None
 
 
 @contextmanager
 def store_from(args: Namespace) -> Iterator[Store]:
     """The run's store. A run that stops says what it spent and how to go on."""
-    path = None if args.dry_run else args.store or args.out / "replies.sqlite"
+    path = None
     if not args.dry_run:
+        path = args.store or args.out / "replies.sqlite"
         args.out.mkdir(parents=True, exist_ok=True)
     with Store(path, args.max_calls) as store:
         try:
@@ -65,54 +82,61 @@ def store_from(args: Namespace) -> Iterator[Store]:
 
 
 def spent(usage: Mapping[str, Any]) -> str:
-    def bill(part: Mapping[str, Any]) -> str:
-        tokens = [part["input_tokens"], part["output_tokens"]]
-        text = "tokens unknown" if None in tokens else "{:,} tokens in, {:,} out".format(*tokens)
-        return text + (", cost unknown" if part["cost"] is None else f", cost {part['cost']:g}")
-
+    """`Store.usage()` in words."""
     total = usage["total"]
-    lines = [f"Spent: {usage['calls']:,} calls, {usage['cache_hits']:,} cache hits, {bill(usage)}"]
+    lines = [f"Spent: {usage['calls']:,} calls, {usage['cache_hits']:,} cache hits, {_bill(usage)}"]
     if usage["cache_hits"]:
-        lines.append(f"With the stored replies: {total['replies']:,} replies, {bill(total)}")
+        lines.append(f"With the stored replies: {total['replies']:,} replies, {_bill(total)}")
     if total["empty"] or total["cut"]:
         lines.append(f"Empty replies: {total['empty']:,}. Cut by --max-tokens: {total['cut']:,}")
     return "\n".join(lines)
 
 
+def _bill(usage: Mapping[str, Any]) -> str:
+    tokens = "tokens unknown"
+    if usage["input_tokens"] is not None and usage["output_tokens"] is not None:
+        tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    if usage["cost"] is None:
+        return f"{tokens}, cost unknown"
+    return f"{tokens}, cost {usage['cost']:g}"
+
+
 def add_model_flags(parser: ArgumentParser, *, embeddings: bool) -> None:
-    add = flag_group(parser, "the models")
-    add(
+    add_argument = flag_group(parser, "the models")
+    add_argument(
         "--model",
         metavar="NAME",
         required=True,
         help="the model at --base-url, or else a Hugging Face model to run here",
     )
-    add(
+    add_argument(
         "--base-url",
         metavar="URL",
         help="an OpenAI-compatible API, with its /v1 (default: $OPENAI_BASE_URL)",
     )
-    add(
+    add_argument(
         "--api-key-env",
         metavar="NAME",
         help="the variable with its key (default: OPENAI_API_KEY or OPENROUTER_API_KEY, by host)",
     )
-    add("--max-tokens", metavar="N", type=int, default=256, help="the longest reply (default: 256)")
-    add(
+    add_argument(
+        "--max-tokens", metavar="N", type=int, default=256, help="the longest reply (default: 256)"
+    )
+    add_argument(
         "--workers",
         metavar="N",
         type=int,
         default=4,
         help="calls in flight at an endpoint (default: 4)",
     )
-    add(
+    add_argument(
         "--timeout",
         metavar="X",
         type=float,
         default=120,
         help="seconds to wait for one reply (default: 120)",
     )
-    add(
+    add_argument(
         "--retries",
         metavar="N",
         type=int,
@@ -120,31 +144,35 @@ def add_model_flags(parser: ArgumentParser, *, embeddings: bool) -> None:
         help="further tries after a passing failure (default: 5)",
     )
     if embeddings:
-        add(
+        add_argument(
             "--embedding-model",
             metavar="NAME",
             help=f"what embeds the prompts (default: {llm.MPNET})",
         )
-        add("--embedding-url", metavar="URL", help="the API that serves it (default: run it here)")
+        add_argument(
+            "--embedding-url", metavar="URL", help="the API that serves it (default: run it here)"
+        )
 
 
 def add_cost_flags(parser: ArgumentParser) -> None:
-    add = flag_group(parser, "cost and results")
-    add(
+    add_argument = flag_group(parser, "cost and results")
+    add_argument(
         "--max-calls",
         metavar="N",
         type=int,
         help="stop, resumably, rather than make more calls; retries count",
     )
-    add("--dry-run", action="store_true", help="say what the run may cost, and make no call")
-    add(
+    add_argument(
+        "--dry-run", action="store_true", help="say what the run may cost, and make no call"
+    )
+    add_argument(
         "--out",
         metavar="DIR",
         type=Path,
         default=Path("fedpob-out"),
         help="where results and replies go (default: fedpob-out)",
     )
-    add(
+    add_argument(
         "--store",
         metavar="FILE",
         type=Path,

@@ -8,13 +8,14 @@ from fedpob._checks import check_integer
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import add_cost_flags, add_model_flags, model_from, spent, store_from
 from fedpob.cli._parser import Command, flag_group
-from fedpob.cli._task import add_column_flags, examples_from, guard
+from fedpob.cli._task import add_column_flags, add_start_flags, examples_from, guard, start_from
 from fedpob.live._pools import TRIES
 from fedpob.live._splits import split
 
 
 def _pool(args: Namespace) -> None:
-    if not (args.examples or args.start):
+    start = start_from(args)
+    if not (args.examples or start):
         raise ValueError("give --examples, --start or both")
     shown = []
     if args.examples:  # the rows that `optimize` keeps out of its test split
@@ -25,7 +26,7 @@ def _pool(args: Namespace) -> None:
             args, {"pool": TRIES * check_integer("--size", args.pool_size, 2)}, [], shown
         )
     with store_from(args) as store:
-        how = {"start": args.start, "seed": args.seed, "store": store}
+        how = {"start": start, "seed": args.seed, "store": store}
         prompts = live.make_pool(model, shown, args.pool_size, **how)
     tasks.write_csv(target, ["prompt"], [[prompt] for prompt in prompts])
     print(f"Wrote {len(prompts)} prompts to {target}\n{spent(store.usage())}")
@@ -41,14 +42,14 @@ def add_command(command: Command) -> None:
         fedpob pool --start "Answer briefly." --model NAME --base-url URL
         """,
     )
-    add = flag_group(parser, "the task")
-    add(
+    add_argument = flag_group(parser, "the task")
+    add_argument(
         "--examples",
         metavar="FILE",
         type=Path,
         help="inputs and their answers, from which to guess the instruction",
     )
-    add(
+    add_argument(
         "--size",
         metavar="N",
         type=int,
@@ -56,8 +57,10 @@ def add_command(command: Command) -> None:
         dest="pool_size",
         help="prompts to write (default: 100)",
     )
-    add("--start", metavar="TEXT", help="your own prompt, to paraphrase and to compare with")
-    add("--seed", metavar="N", type=int, default=0, help="fixes every random choice (default: 0)")
+    add_start_flags(parser)
+    add_argument(
+        "--seed", metavar="N", type=int, default=0, help="fixes every random choice (default: 0)"
+    )
     add_column_flags(parser)
     add_model_flags(parser, embeddings=False)
     add_cost_flags(parser)

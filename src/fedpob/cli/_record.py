@@ -67,22 +67,24 @@ def add_command(command: Command) -> None:
         "score a whole pool into a table for fedpob replay",
         "fedpob record --examples qa.csv --prompts pool.txt --model google/flan-t5-base",
     )
-    add = flag_group(parser, "the task")
-    add("--examples", metavar="FILE", type=Path, required=True, help="inputs and their answers")
-    add(
+    add_argument = flag_group(parser, "the task")
+    add_argument(
+        "--examples", metavar="FILE", type=Path, required=True, help="inputs and their answers"
+    )
+    add_argument(
         "--prompts",
         metavar="FILE",
         type=Path,
         required=True,
         help="the pool; the table takes its stem",
     )
-    add(
+    add_argument(
         "--embeddings",
         metavar="FILE",
         type=Path,
         help="a .npy for the pool (default: of the same stem)",
     )
-    add(
+    add_argument(
         "--validation-size",
         metavar="N",
         type=int,
