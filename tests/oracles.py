@@ -147,6 +147,21 @@ def law(weights):
     return {row: P[range(n), row].prod() for row in product(range(V), repeat=n)}
 
 
+def adamw(alpha, gradients, eta, decay):
+    """α after one AdamW step, from all the client's gradients so far and no running moments."""
+    ages = np.arange(len(gradients))[::-1]
+    mean = np.average(gradients, axis=0, weights=0.9**ages)
+    square = np.average(np.square(gradients), axis=0, weights=0.999**ages)
+    return alpha * (1 - eta * decay) - eta * mean / (square**0.5 + 1e-8)
+
+
+def fedone_gradient(prompts, losses, words):
+    """ĝ for the logits, as a mean over pairs of prompts: no baseline and no softmax."""
+    onehots = np.array([[[w == token for w in words] for token in p.split()] for p in prompts], int)
+    pairs = combinations(zip(losses, onehots, strict=True), 2)
+    return np.mean([(a - b) * (x - y) / 2 for (a, x), (b, y) in pairs], axis=0)
+
+
 def moves(gaps, K, q):
     """The law of the summed gap of those of K random clients whose two samples differ."""
     chances, subsets = defaultdict(float), list(combinations(gaps, K))

@@ -1,10 +1,12 @@
 """fedone.py by example: rounds worked out in the comments, the vocabulary, and bad input."""
 
 import copy
+import doctest
 from collections import Counter
 from math import log, nan
 
 import numpy as np
+import oracles
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 from scipy.stats import chisquare
@@ -17,6 +19,12 @@ WORDS = ["say", "yes"]
 
 def close(actual, wanted):
     assert_allclose(actual, np.array(wanted, dtype=float), rtol=0, atol=1e-12, strict=True)
+
+
+def test_the_example_in_the_header_runs():
+    example = doctest.DocTestParser().get_doctest(fedone.__doc__, {}, "fedone", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > 0 and failed == 0
 
 
 def test_softmax_law_worked_example():
@@ -75,7 +83,15 @@ def test_everyone_adopts_the_one_active_client_or_the_mean_of_k(active):
         assert agent.wants_sync() is False
 
 
-@pytest.mark.parametrize("settings", [{"eta": 3}, {"law": "relaxed", "eta": 0.1}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"eta": 3},
+        {"law": "relaxed", "eta": 0.1},
+        {"optimizer": "adamw"},
+        {"optimizer": "adamw", "law": "relaxed", "eta": 0.1},
+    ],
+)
 def test_it_learns(settings):
     (agents, server), rng = team(**settings), np.random.default_rng(0)
     for t in range(1, 41):
@@ -106,6 +122,88 @@ def test_clients_are_drawn_uniformly_without_replacement():
     assert sorted(counts) == [(0, 1), (0, 2), (1, 2)]
     assert chisquare(list(counts.values())).pvalue > 0.001
     assert fedone.clients(1, 1, rng) == [0]
+
+
+# ---- AdamW -------------------------------------------------------------------------------------
+
+
+def test_adamw_worked_example():
+    noise = [[[1, 0]], [[0, 1]]]
+    settings = {"length": 1, "samples": 2, "eta": 0.5, "optimizer": "adamw", "weight_decay": 0.2}
+    agent = fedone.Agent(WORDS, lambda t, shape: noise, **settings)
+    agent.download(1, fedone.Message(np.ones((1, 2))))
+
+    # ĝ = (0.5, -0.5). α decays by 0.5 · 0.2, and a first step is η long whatever the size of ĝ.
+    agent.observe(1, ["say", "yes"], [1, 0])
+    step = 0.5 * 0.5 / (0.5 + 1e-8)
+    close(agent.alpha, [[0.9 - step, 0.9 + step]])
+
+
+def test_adamw_defaults():
+    agent = fedone.Agent(WORDS, None, optimizer="adamw")
+    assert (agent.eta, agent.weight_decay) == (1, 0.01)
+    assert fedone.Agent(WORDS, None, optimizer="adamw", law="relaxed").eta == 0.005
+
+
+def adamw_rounds(law, decay):
+    """Each round's client, the α it started from, an oracle's ĝ, and the α that it reached.
+
+    Above τ = 1 no two programs agree: at a floored weight, AdamW magnifies the rounding in ĝ.
+    """
+    agents, server = team(optimizer="adamw", law=law, eta=0.2, tau=0.5, weight_decay=decay)
+    rng = np.random.default_rng(0)
+    for t in range(1, 31):
+        before = agents[0].alpha
+        (a,) = fedone.clients(3, 1, rng)
+        played = fedpob.play_round(t, agents, server, lambda *_: rng.random(5), [a])
+        g = oracles.fedone_gradient(played.queries[a], played.feedback[a], WORDS)
+        if law == "relaxed":
+            before = before.clip(min=1e-15)
+            g = g / (0.5 * before)
+        yield a, before, g, agents[0].alpha
+
+
+@pytest.mark.parametrize("decay", [0, 0.1])
+@pytest.mark.parametrize("law", ["softmax", "relaxed"])
+def test_adamw_steps_by_the_clients_own_history(law, decay):
+    history = {0: [], 1: [], 2: []}
+    for a, before, g, after in adamw_rounds(law, decay):
+        history[a].append(g)
+        assert_allclose(after, oracles.adamw(before, history[a], 0.2, decay), rtol=0, atol=1e-7)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("law", ["softmax", "relaxed"])
+def test_adamw_is_pytorchs_with_its_defaults(law):
+    import torch
+
+    alphas = [torch.zeros(4, 2, dtype=torch.float64) for _ in range(3)]
+    optimizers = [torch.optim.AdamW([alpha], lr=0.2) for alpha in alphas]
+    default_decay = fedone.Agent(WORDS, None).weight_decay
+    for a, before, g, after in adamw_rounds(law, default_decay):
+        alphas[a].copy_(torch.tensor(before))
+        alphas[a].grad = torch.tensor(g)
+        optimizers[a].step()
+        assert_allclose(after, alphas[a].numpy(), rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "culprit"),
+    [
+        ({"eta": 1e100, "weight_decay": 1e100}, "alpha (is eta too high?)"),
+        ({"law": "relaxed", "tau": 1e-110}, "the gradient"),
+    ],
+)
+def test_a_step_of_adamw_that_fails_keeps_the_moments(settings, culprit):
+    noise = [[[1, 0]], [[0, 1]], [[0, 0]]]
+    settings = {"length": 1, "samples": 2, "optimizer": "adamw"} | settings
+    agent = fedone.Agent(WORDS, lambda t, shape: noise[: shape[0]], **settings)
+    agent.download(1, fedone.Message(np.ones((1, 2))))
+    before = copy.deepcopy(vars(agent))
+    with pytest.raises(ValueError) as error:
+        agent.observe(1, ["say", "yes"], [1, 0])
+    assert str(error.value) == f"{culprit} {FINITE}"
+    assert_equal(vars(agent), before)
 
 
 # ---- The vocabulary ----------------------------------------------------------------------------
@@ -160,6 +258,14 @@ BAD = [
     (lambda a, s: fedone.Agent(WORDS, None, eta=0), "eta must be positive, not 0"),
     (lambda a, s: fedone.Agent(WORDS, None, tau=0), "tau must be positive, not 0"),
     (lambda a, s: fedone.Agent(WORDS, None, law=""), "law must be one of softmax, relaxed, not ''"),
+    (
+        lambda a, s: fedone.Agent(WORDS, None, optimizer="adam"),
+        "optimizer must be one of sgd, adamw, not 'adam'",
+    ),
+    (
+        lambda a, s: fedone.Agent(WORDS, None, weight_decay=-1),
+        "weight_decay must be zero or positive, not -1",
+    ),
     (lambda a, s: fedone.Server(0, 1), f"length {WHOLE} 1, not 0"),
     (lambda a, s: fedone.Server(1, 0), f"size {WHOLE} 1, not 0"),
     (lambda a, s: fedone.vocabulary("a b"), f"the prompts {TEXTS} 'a b'"),
