@@ -199,7 +199,7 @@ def main() -> None:
     args = parser.parse_args()
     if not set(args.sections) <= set(sections) or args.seeds < 1:
         parser.error(f"give at least one seed, and sections among {', '.join(sections)}")
-    regret_variants.register()
+    experiments.METHODS.update(regret_variants.VARIANTS)
     benchmark = Benchmark(args.data, args.out, args.seeds)
     with threadpool_limits(1):
         for section in args.sections or sections:

@@ -1,17 +1,18 @@
 """The plus methods with one ingredient taken out, as methods that `experiments.replay` can run."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fedpob import Array, experiments, plus
+from fedpob import Array, plus
 from fedpob.methods import Method, Setup, Team
 
 
 class UpperBound(plus.Agent):
     def _index(self, gain: Array, sd: Array, z: Array) -> Array:
-        return np.asarray(gain + sd * np.exp(self.jitter * z * (self.index > 0)))
+        if self.index > 0:
+            sd = sd * np.exp(self.jitter * z)
+        return np.asarray(gain + sd)
 
 
 class BestOfAll(plus.Agent):
@@ -25,9 +26,11 @@ class RandomDirections(plus.Agent):
         noise = np.random.default_rng(self.seed).normal(0, 1e9, sketch.shape)
         noise[:, 0] = 0
         super()._project(moments, sketch + noise)
-        Z = self.phi[:, plus._FIXED :].reshape(len(self.phi), 2, -1)
-        gain = np.sqrt(np.array([[self.d], [plus._BUCKETS]]) / self.rank)
-        self.phi[:, plus._FIXED :] = (Z * gain).reshape(len(Z), -1)
+
+        # A random direction keeps less of a view's variance, so scale each view back up.
+        widths = [self.d, len(sketch) - self.d]
+        gains = np.sqrt(np.repeat(widths, self.rank) / self.rank)
+        self.phi[:, -len(gains) :] *= gains
 
 
 class FixedAmplitude(plus.PrefAgent):
@@ -37,17 +40,21 @@ class FixedAmplitude(plus.PrefAgent):
         pass
 
 
-def _register(name: str, agent: type[Any], texts: bool = True) -> None:
+def variant(agent: type[Any], with_texts: bool = True) -> Method:
     def build(setup: Setup) -> Team:
-        return plus._team(agent, setup if texts else replace(setup, prompts=()), rank=plus._RANK)
+        agents = []
+        for a, arms in enumerate(setup.arms):
+            texts = setup.prompts[a] if with_texts else None
+            agents.append(agent(arms, texts, seed=setup.seed, index=a))
+        return Team(agents, plus.Server(setup.d))
 
-    duels = issubclass(agent, plus.PrefAgent)
-    experiments.METHODS[name] = Method("pair" if duels else "row", build)
+    return Method("pair" if issubclass(agent, plus.PrefAgent) else "row", build)
 
 
-def register() -> None:
-    _register("plus-no-texts", plus.Agent, texts=False)
-    _register("plus-upper-bound", UpperBound)
-    _register("plus-best-of-all", BestOfAll)
-    _register("plus-random-directions", RandomDirections)
-    _register("pref-plus-fixed-amplitude", FixedAmplitude)
+VARIANTS = {
+    "plus-no-texts": variant(plus.Agent, with_texts=False),
+    "plus-upper-bound": variant(UpperBound),
+    "plus-best-of-all": variant(BestOfAll),
+    "plus-random-directions": variant(RandomDirections),
+    "pref-plus-fixed-amplitude": variant(FixedAmplitude),
+}

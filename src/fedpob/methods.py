@@ -31,6 +31,7 @@ class Setup:
     # Only for methods that buy single LLM calls:
     examples: Sequence[int] = ()  # for each agent, how many examples it has
     calls: int = 0  # the budget of each agent
+    starts: Sequence[int | None] = ()  # for each agent, the row of the prompt in use today
 
     def rng(self, agent: int | None = None) -> np.random.Generator:
         """One agent's own random stream, or the stream that all parties share."""
