@@ -1,0 +1,31 @@
+"""The small JSON files in which a folder of results remembers earlier runs."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from fedpob.tasks import write_text
+
+FORMAT = 1  # see docs/optimize.md
+_Entry = TypeVar("_Entry")
+
+
+def read_kept(path: Path, entry: Callable[..., _Entry]) -> list[_Entry]:
+    """`entry(**fields)` for each entry of the file, if there is one."""
+    if not path.exists():
+        return []
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            raise ValueError
+        return [entry(**fields) for fields in document["entries"]]
+    except (ValueError, LookupError, TypeError):
+        raise ValueError(
+            f"{path} is damaged, or not in this program's format {FORMAT}: "
+            "move it away to start afresh, or choose another --out"
+        ) from None
+
+
+def write_kept(path: Path, entries: Sequence[Mapping[str, object]]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, "entries": entries}) + "\n")
