@@ -1,6 +1,9 @@
 """fedpob.py by example: d = 2 runs worked out in the comments, the switches, and bad input."""
 
 import copy
+import doctest
+import inspect
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import fedpob
+from fedpob import _checks
 
 E1, E2 = [1, 0], [0, 1]
 I2, O2 = np.eye(2), np.zeros((2, 2))
@@ -21,6 +25,12 @@ def close(actual, wanted):
 
 
 # ---- Worked examples ---------------------------------------------------------------------------
+
+
+def test_the_examples_in_the_header_run():
+    examples = doctest.DocTestParser().get_doctest(fedpob.__doc__, {}, "fedpob", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert attempted > 0 and failed == 0
 
 
 def test_algorithms_1_and_2_worked_example():
@@ -487,3 +497,22 @@ def test_a_failure_inside_the_algebra_is_named_and_changes_nothing():
     agent = fedpob.PrefAgent(1e90 * I2, Z, lam=1e-90, duels="all", solver="gd", rate=1e80)
     message = f"the result of line 6 (is the rate too high?) {FINITE}"
     refused(lambda: agent.observe(1, (0, 1), 1), message, agent)
+
+
+SHARED_CHECKS = {
+    "check_array": "_array",
+    "_fits": "_fits",
+    "checked_sum": "_total",
+    "checked_cholesky": "_cholesky",
+    "check_positive": "_positive",
+    "check_integer": "_integer",
+    "check_choice": "_choice",
+    "check_duel": "_duel",
+}
+
+
+@pytest.mark.parametrize(("shared", "own"), SHARED_CHECKS.items())
+def test_the_shared_checks_are_this_files_own_under_other_names(shared, own):
+    source = inspect.getsource(getattr(_checks, shared))
+    renamed = re.sub(r"\w+", lambda word: SHARED_CHECKS.get(word[0], word[0]), source)
+    assert renamed == inspect.getsource(getattr(fedpob, own))
