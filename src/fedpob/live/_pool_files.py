@@ -1,0 +1,87 @@
+"""Save a written pool, and keep notes on the files of an output folder, so that none is lost."""
+
+import hashlib
+import json
+import logging
+import sqlite3
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from fedpob.tasks import write_csv, write_text
+
+_FORMAT = 1  # of a note
+_log = logging.getLogger("fedpob")
+
+
+def save_pool(out: Path, prompts: Sequence[str]) -> Path:
+    """Write pool.csv, or if that holds somebody's work, pool-2.csv and so on. Returns the file."""
+    with locked(out), tempfile.TemporaryDirectory(prefix=".", dir=out) as folder:
+        draft = Path(folder) / "pool.csv"
+        write_csv(draft, ["prompt"], [[prompt] for prompt in prompts])
+        new = _digest(draft)
+        for target in numbered(out, "pool", ".csv"):
+            old = _digest(target)
+            if old in (None, new, read_note(target).get("written")):
+                break
+            _log.warning("kept %s, which was edited or is not a pool that we wrote", target)
+        if old != new:
+            _set_aside(target.with_suffix(".npy"))
+            draft.replace(target)
+        write_note(target, {"written": new})
+    return target
+
+
+def _digest(path: Path) -> str | None:
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None
+
+
+def _set_aside(embeddings: Path) -> None:
+    """Move the embeddings of an earlier pool to where no reader takes them for this one's."""
+    if embeddings.exists():
+        names = numbered(embeddings.parent, f"{embeddings.stem}-old", ".npy")
+        aside = next(name for name in names if not name.exists())
+        embeddings.rename(aside)
+        _log.warning("%s was made for other prompts, and is now %s", embeddings, aside.name)
+
+
+def numbered(folder: Path, stem: str, suffix: str) -> Iterator[Path]:
+    """STEM, STEM-2, STEM-3 and so on."""
+    yield folder / f"{stem}{suffix}"
+    for number in count(2):
+        yield folder / f"{stem}-{number}{suffix}"
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """One process at a time. SQLite's lock works on every system, and dies with its process."""
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(out / ".lock", timeout=600)) as lock:
+            lock.execute("BEGIN EXCLUSIVE")
+            yield
+    except sqlite3.Error as error:
+        raise OSError(f"cannot lock {out} for writing: {error}") from None
+
+
+def _note_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.json")
+
+
+def write_note(path: Path, facts: Mapping[str, Any]) -> None:
+    """Keep facts about a file in a hidden file beside it."""
+    write_text(_note_of(path), json.dumps({"format": _FORMAT, **facts}) + "\n")
+
+
+def read_note(path: Path) -> dict[str, Any]:
+    """The facts about a file; none if its note is missing, damaged or of another format."""
+    try:
+        note = json.loads(_note_of(path).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    if not isinstance(note, dict) or note.get("format") != _FORMAT:
+        return {}
+    return note
