@@ -279,8 +279,8 @@ def test_embeddings_follow_the_rows_before_repeats_merge(save, caplog):
     "content, message",
     [
         (np.eye(3), "3 rows, but .* has 2 prompts"),
-        (np.array([[1], [np.nan]]), "line 3, has NaN"),
-        (np.array([[1], [0]]), "line 3, is all zeros"),
+        (np.array([[1], [np.nan]]), "row 1 .* has NaN"),
+        (np.array([[1], [0]]), "row 1 .* is all zeros"),
         (np.ones(2), "must be a matrix"),
         (np.ones((2, 2), complex), "must be a matrix"),
         (np.array([[1], [1]], dtype=object), "plain numbers"),  # a pickle

@@ -96,10 +96,12 @@ def _decode(path: Path, data: bytes) -> str:
         if not western or re.search(r"[^\0-\x7f]{4}|[\0\ufffd]", text):
             raise ValueError(f"{where}: this is not UTF-8 text; save it as UTF-8 or xlsx") from None
         _notice(f"{where}: not UTF-8, so read as Windows-1252")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
-    if re.match(r"\s*```\w*\n", text) and text.rstrip().endswith("\n```"):  # pasted from a chat
-        return re.sub(r"```\w*", "", text.rstrip()[:-3], count=1)
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+
+
+def read_text(path: str | Path) -> str:
+    """A text file as people save it, with "\\n" for every line end."""
+    return _decode(Path(path), _bytes(Path(path)))
 
 
 def _read(path: Path, is_header: _IsHeader, unwrap: Callable[[Any], Any]) -> _Sheet:
@@ -110,6 +112,8 @@ def _read(path: Path, is_header: _IsHeader, unwrap: Callable[[Any], Any]) -> _Sh
     if data.startswith(_FOREIGN):
         raise ValueError(f"{path} is in another format, or locked; save it as CSV, JSON or xlsx")
     text = _decode(path, data)
+    if re.match(r"\s*```\w*\n", text) and text.rstrip().endswith("\n```"):  # pasted from a chat
+        text = re.sub(r"```\w*", "", text.rstrip()[:-3], count=1)
     if not text.strip():
         raise _OtherFile(f"{path} is empty")
     if suffix == ".xlsx":

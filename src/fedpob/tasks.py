@@ -17,10 +17,26 @@ from typing import Any
 import numpy as np
 
 from fedpob import Array, sheets
-from fedpob.sheets import _filled, _notice, _OtherFile, _Sheet, printable, write_csv, write_text
+from fedpob.sheets import (
+    _filled,
+    _notice,
+    _OtherFile,
+    _Sheet,
+    printable,
+    read_text,
+    write_csv,
+    write_text,
+)
 
 __all__ = ["Example", "Pool", "Table", "read_examples", "read_pool", "read_tables"]
-__all__ += ["default_metric", "printable", "write_csv", "write_text"]
+__all__ += [
+    "default_metric",
+    "printable",
+    "read_embeddings",
+    "read_text",
+    "write_csv",
+    "write_text",
+]
 
 MAX_NUMBERS = 100_000_000  # in a file of embeddings
 
@@ -38,6 +54,7 @@ _NO_MODEL = re.compile(
 )
 _NUMBER = re.compile(r"([-+−]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?)\s*%?")
 _NO_SCORE = re.compile(r"[+-]?(nan|inf|infinity)|n/?a|null|none|-|#\S+|cell [A-Z]+\d+ .*", re.I)
+_FIELD = re.compile(r"\{([^{}]+)\}")
 _SUMMARY = ("total", "grandtotal", "average", "avg", "mean")
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".txt")
 
@@ -167,12 +184,10 @@ def read_examples(
     labelled: bool = True,
 ) -> list[Example]:
     """The examples in file order. With `labelled=False`, answers may be missing."""
-    if input_column is not None and not isinstance(input_column, str):
-        if len(input_column) > 1:
-            raise ValueError("several input columns cannot be read yet")
-        input_column = input_column[0] if input_column else None
+    names = [input_column] if isinstance(input_column, str) else list(input_column or ())
     if input_template is not None:
-        raise ValueError("an input template cannot be read yet")
+        names = _FIELD.findall(input_template)
+    input_column = names[0] if names else None
 
     def find(columns: list[str]) -> tuple[list[int], list[int]]:
         inputs = _find(columns, input_column, _INPUTS)
@@ -194,6 +209,9 @@ def read_examples(
         raise _lacks(sheet, what)
     inputs, found = find(sheet.columns)
     texts = _texts(sheet, _choose(sheet, inputs, "input"), "input")
+    if input_template is not None or len(names) > 1:
+        template = input_template or "\n".join(f"{name}: {{{name}}}" for name in names)
+        texts = [_fill(template.replace("\\n", "\n"), sheet, row) for row in sheet.rows]
     # "answer", "answer 2" and so on are one family, and all are accepted.
     family = {i: _key(sheet.columns[i]).rstrip("0123456789s") for i in found}
     columns = sorted(i for i in found if family[i] == family[found[0]])
@@ -210,6 +228,16 @@ def read_examples(
     if _key(texts[-1]) in _SUMMARY and _NUMBER.fullmatch("".join(examples[-1].answers)):
         _notice(f"{path}, {sheet.rows[-1][0]}: read {texts[-1]!r} as an example; is it a summary?")
     return examples
+
+
+def _fill(template: str, sheet: _Sheet, row: tuple[str, list[Any]]) -> str:
+    def cell(field: re.Match[str]) -> str:
+        found = _find(sheet.columns, field[1], ())
+        if not found:
+            raise ValueError(f"{sheet.path} has no column {field[1]!r}")
+        return sheet.text(row, row[1][found[0]])
+
+    return _FIELD.sub(cell, template)
 
 
 def _several(cell: Any, plural: bool) -> list[Any]:
@@ -400,6 +428,12 @@ def _embeddings(sheet: _Sheet, given: str | Path | None) -> Array | None:
     path = sheet.path.with_suffix(".npy") if given is None else Path(given)
     if given is None and not (path.exists() or path.is_symlink()):
         return None
+    return read_embeddings(path, len(sheet.rows))
+
+
+def read_embeddings(path: str | Path, rows: int) -> Array:
+    """The matrix in a .npy file, which must have this many rows, each scaled to unit length."""
+    path = Path(path)
     try:
         stored = np.lib.format.open_memmap(path, mode="r")  # reads the header only; no pickles
     except OSError as error:
@@ -408,8 +442,8 @@ def _embeddings(sheet: _Sheet, given: str | Path | None) -> Array | None:
         raise ValueError(f"{path} is not a complete .npy array of plain numbers") from None
     if stored.ndim != 2 or stored.dtype.kind not in "fiu" or not stored.shape[1]:
         raise ValueError(f"{path} must be a matrix of numbers, not {stored.dtype} {stored.shape}")
-    if len(stored) != len(sheet.rows):
-        counts = f"{len(stored)} rows, but {sheet.path} has {len(sheet.rows)} prompts"
+    if len(stored) != rows:
+        counts = f"{len(stored)} rows, but its pool has {rows} prompts"
         raise ValueError(f"{path} has {counts}, repeats included; embed them again")
     sheets._limit(path, stored.size, MAX_NUMBERS, "numbers")
     U = np.array(stored, dtype=np.float64)
@@ -417,7 +451,7 @@ def _embeddings(sheet: _Sheet, given: str | Path | None) -> Array | None:
     for bad, cause in ((~np.isfinite(size), "has NaN or infinity"), (size == 0, "is all zeros")):
         if bad.any():
             row = int(bad.argmax())
-            raise ValueError(f"{path}: row {row} (from 0), for {sheet.rows[row][0]}, {cause}")
+            raise ValueError(f"{path}: row {row} (from 0) {cause}")
     U /= size[:, None]  # so that the squares neither overflow nor vanish
     U /= np.linalg.norm(U, axis=1, keepdims=True)
     return U
