@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from mock_endpoint import MockEndpoint, bag_of_words, chat, error
 
-from fedpob import llm
+from fedpob._http import key_for
 from fedpob.llm import Endpoint, Function, Local, ask, embed
 from fedpob.store import Stopped, Store
 
@@ -69,7 +69,7 @@ def test_a_key_is_chosen_only_for_its_own_host(monkeypatch, paired, url, key):
     monkeypatch.setenv("OPENROUTER_API_KEY", "router")
     if paired:
         monkeypatch.setenv("OPENAI_BASE_URL", paired)
-    assert llm._key_for(url) == key  # a choice between strings: nothing is sent
+    assert key_for(url) == key  # a choice between strings: nothing is sent
 
 
 def test_a_redirect_is_not_followed(mock, store):

@@ -40,16 +40,58 @@ def as_model(llm: LLM, store: Store) -> Model:
     return Function(llm, f"unnamed {uuid.uuid4().hex[:12]}")
 
 
-def as_examples(examples: Examples, labelled: bool = True) -> list[Example]:
+def as_examples(examples: Examples, labelled: bool = True, name: str = "example") -> list[Example]:
+    """Those that come from no file get a place such as "example 3"."""
     rows = []
-    for i, e in enumerate(examples, 1):
-        row: Any = (e.input, e.answers) if isinstance(e, Example) else e
-        x, y = (row, ()) if isinstance(row, str) else row if len(row) == 2 else (None, ())
-        answers = tuple(y) if isinstance(y, list | tuple) else (y,)
+    for i, given in enumerate(examples, 1):
+        x, answers = _input_and_answers(given)
         if not all(isinstance(text, str) for text in (x, *answers)) or (labelled and not answers):
-            raise ValueError(f"example {i} must be an input and its answers, all of them text")
-        rows.append(Example(str(x), answers))
+            raise ValueError(f"{name} {i} must be an input and its answers, all of them text")
+        place = given.place if isinstance(given, Example) else ""
+        rows.append(Example(str(x), answers, place or f"{name} {i}"))
     return rows
+
+
+def _input_and_answers(given: Any) -> tuple[Any, tuple[Any, ...]]:
+    if isinstance(given, str):
+        return given, ()
+    if isinstance(given, Example):
+        given = (given.input, given.answers)
+    if len(given) != 2:
+        return None, ()
+    x, answers = given
+    if isinstance(answers, list | tuple):
+        return x, tuple(answers)
+    return x, (answers,)
+
+
+def skipped_inputs(skip: Sequence[str], examples: Sequence[Example]) -> set[str]:
+    """The inputs of the rows that the user leaves out, each named by its place or its number."""
+    if isinstance(skip, str | int):
+        skip = [skip]
+    inputs = set()
+    for name in skip:
+        row = _row_named(str(name).strip(), examples)
+        _log.warning("%s is left out", row.place)
+        inputs.add(row.input)
+    return inputs
+
+
+def without_skipped(skip: Sequence[str], examples: Sequence[Example]) -> list[Example]:
+    gone = skipped_inputs(skip, examples)
+    return [example for example in examples if example.input not in gone]
+
+
+def _row_named(name: str, examples: Sequence[Example]) -> Example:
+    rows = [row for row in examples if row.place == name]
+    rows = rows or [row for row in examples if row.place.endswith(f" {name}")]
+    if not rows:
+        like = f", as in --skip {examples[0].place!r}" if examples else ""
+        raise ValueError(f"--skip {name!r:.100} is no row of the examples: name one{like}")
+    if len({row.input for row in rows}) > 1:
+        places = " or ".join(repr(row.place) for row in rows[:3])
+        raise ValueError(f"--skip {name!r:.100} fits several rows: give {places}")
+    return rows[0]
 
 
 def as_pool(prompts: Prompts) -> Pool:

@@ -9,91 +9,134 @@ from itertools import count, cycle, islice
 
 import numpy as np
 
+from fedpob._buying import Rejected, Unanswered, naming_rows
 from fedpob.llm import Model, ask
 from fedpob.store import Reply, Store, request
 from fedpob.tasks import Example, printable
 
 LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
-Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
-_Replies = Callable[[Sequence[tuple[str, str]]], list[str]]  # a reply for each (prompt, input)
-
-
-class Quit(Exception):
-    pass
-
-
-def human_judge(criterion: str, store: Store) -> Judge:
-    """Ask at the terminal. Answers are stored, skips too, so no question comes twice."""
-
-    numbers = count(1)
-
-    def judge(x: str, first: str, second: str) -> int | None:
-        question = request("human", "", json.dumps([criterion, x, first, second]))
-        answer = stored.text if (stored := store.get(question)) else ""
-        heading = f"\nQuestion {next(numbers)}. Input"
-        if not answer:
-            for title, text in {heading: x, "Reply 1": first, "Reply 2": second}.items():
-                # Indented, so that a reply cannot pose as a title or as the other reply.
-                lines = [f"    {printable(line)}" for line in text.split("\n")]
-                print(f"{title}:", *lines, sep="\n", file=sys.stderr)
-        while answer not in ("1", "2", "s", "skip"):
-            print(
-                "Which is better? 1, 2, s to skip, q to quit: ", end="", file=sys.stderr, flush=True
-            )
-            if (answer := (sys.stdin.readline() or "q").strip().lower()) in ("q", "quit"):
-                raise Quit
-        store.put({question: Reply(answer)})
-        return {"1": 0, "2": 1}.get(answer)
-
-    return judge
-
-
+_PATIENCE = 10  # questions in which an LLM must give its first verdict
+_ORDER_STREAM = 10
+_ANSWERS = {"1": 0, "2": 1, "s": None, "skip": None}
 _VERDICT = re.compile(
     r"(?i)(?:\W*\b(?:the|my|final|better|answer|verdict|winner|reply|response|is)\b){0,8}"
     r"\W*\b([AB])(?:\W*$|\W* is (?:the )?better|[.)])"
 )
 
+Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
+_Replies = Callable[[Sequence[tuple[str, Example]]], list[str]]  # for each (prompt, example)
+
+
+class Quit(Exception):
+    """The person will answer no more questions."""
+
+
+def human_judge(criterion: str, store: Store) -> Judge:
+    """Ask at the terminal. Answers are stored, skips too, so no question comes twice."""
+    numbers = count(1)
+
+    def judge(x: str, first: str, second: str) -> int | None:
+        number = next(numbers)
+        question = request("human", "", json.dumps([criterion, x, first, second]))
+        stored = store.get(question)
+        if stored:
+            return _ANSWERS.get(stored.text)
+        _show(f"\nQuestion {number}. Input", x)
+        _show("Reply 1", first)
+        _show("Reply 2", second)
+        answer = _read_answer()
+        store.put({question: Reply(answer)})
+        return _ANSWERS[answer]
+
+    return judge
+
+
+def _show(title: str, text: str) -> None:
+    """Indented, so that a reply cannot pose as a title or as the other reply."""
+    sys.stderr.write(f"{title}:\n")
+    for line in text.split("\n"):
+        sys.stderr.write(f"    {printable(line)}\n")
+
+
+def _read_answer() -> str:
+    while True:
+        sys.stderr.write("Which is better? 1, 2, s to skip, q to quit: ")
+        sys.stderr.flush()
+        line = sys.stdin.readline()
+        answer = line.strip().lower()
+        if not line or answer in ("q", "quit"):
+            raise Quit
+        if answer in _ANSWERS:
+            return answer
+
 
 def llm_judge(model: Model, criterion: str, store: Store) -> Judge:
-    readable = []
+    verdicts: list[int | None] = []
 
     def judge(x: str, first: str, second: str) -> int | None:
         text = (
             f"Two assistants were given this task: {criterion}\n\nInput: {x}\n\nReply A: {first}"
             f"\n\nReply B: {second}\n\nWhich reply is better? Answer with one letter, A or B."
         )
-        reply = ask(model, [text], store)[0]
-        lines = reply.splitlines()
-        found = {m[1].upper() for line in lines if (m := _VERDICT.match(line[:200]))}
-        readable.append(len(found) == 1)
-        if len(readable) == 10 and not any(readable):
-            raise RuntimeError(f"the judge gave no verdict in 10 tries; it said {reply[:200]!r}")
-        return "AB".index(found.pop()) if readable[-1] else None
+        (reply,) = ask(model, [text], store)
+        verdicts.append(_verdict_in(reply))
+        if verdicts == [None] * _PATIENCE:
+            raise RuntimeError(
+                f"the judge gave no verdict in {_PATIENCE} tries; it said {reply[:200]!r}"
+            )
+        return verdicts[-1]
 
     return judge
+
+
+def _verdict_in(reply: str) -> int | None:
+    """0 for A and 1 for B, if the reply chooses exactly one."""
+    matches = [_VERDICT.match(line[:200]) for line in reply.splitlines()]
+    letters = {match[1].upper() for match in matches if match}
+    if len(letters) != 1:
+        return None
+    return "AB".index(letters.pop())
 
 
 class Duels:
     """Turns a judge of replies into a judge of prompts."""
 
     def __init__(self, judge: Judge, replies: _Replies, examples: list[Example], seed: int) -> None:
-        order = np.random.default_rng([seed, 10]).permutation(len(examples))
-        self.inputs, self.looks = cycle([examples[i].input for i in order]), min(LOOKS, len(order))
-        self.judge, self.replies, self.seed = judge, replies, seed
+        order = np.random.default_rng([seed, _ORDER_STREAM]).permutation(len(examples))
+        self.examples = cycle([examples[i] for i in order])
+        self.looks = min(LOOKS, len(examples))
+        self.judge = judge
+        self.replies = replies
+        self.seed = seed
         self.tally = {"verdicts": 0, "skips": 0, "ties": 0}
 
     def play(self, pair: Sequence[str], coin: float) -> int | None:
         """ω, or None for a skip. Prompts that reply alike tie, and a tie is a fair coin."""
-        for x in islice(self.inputs, self.looks if pair[0] != pair[1] else 0):
-            replies = self.replies([(prompt, x) for prompt in pair])
-            if replies[0] != replies[1]:
-                # The order is random, but the same whenever this question comes up again.
-                shown = sorted(replies)
-                key = zlib.crc32(json.dumps([x, shown]).encode())
-                shown = shown[:: np.random.default_rng([self.seed, key]).choice([1, -1])]
-                if (verdict := self.judge(x, *shown)) not in (0, 1, None):
-                    raise ValueError(f"a judge must return 0, 1 or None, not {verdict!r:.60}")
-                self.tally["skips" if verdict is None else "verdicts"] += 1
-                return None if verdict is None else int(shown[int(verdict)] == replies[0])
+        if pair[0] != pair[1]:
+            for example in islice(self.examples, self.looks):
+                replies = self.replies([(prompt, example) for prompt in pair])
+                if replies[0] != replies[1]:
+                    return self._first_wins(example, replies)
         self.tally["ties"] += 1
         return int(coin < 0.5)
+
+    def _first_wins(self, example: Example, replies: list[str]) -> int | None:
+        shown = self._shuffled(example.input, replies)
+        try:
+            verdict = self.judge(example.input, *shown)
+        except (Unanswered, Rejected) as error:
+            raise naming_rows(error, [example.place]) from None
+        if verdict not in (0, 1, None):
+            raise ValueError(f"a judge must return 0, 1 or None, not {verdict!r:.60}")
+        if verdict is None:
+            self.tally["skips"] += 1
+            return None
+        self.tally["verdicts"] += 1
+        return int(shown[int(verdict)] == replies[0])
+
+    def _shuffled(self, x: str, replies: list[str]) -> list[str]:
+        """A random order, but the same whenever this question comes up again."""
+        shown = sorted(replies)
+        key = zlib.crc32(json.dumps([x, shown]).encode())
+        step = np.random.default_rng([self.seed, key]).choice([1, -1])
+        return shown[::step]

@@ -16,6 +16,8 @@ from scipy.special import expit
 
 from fedpob import Array, experiments
 from fedpob._checks import check_integer
+from fedpob._embeddings import unit_rows
+from fedpob._grading import Grader
 from fedpob.experiments import Run
 from fedpob.live._inputs import (
     LLM,
@@ -33,7 +35,7 @@ from fedpob.live._judges import LOOKS, Duels, Judge, Quit, human_judge, llm_judg
 from fedpob.live._pools import TRIES, make_pool, merge_pools
 from fedpob.live._scoring import TEMPLATE, Scorer
 from fedpob.live._splits import Splits, split
-from fedpob.llm import _unit, ask, embed
+from fedpob.llm import ask, embed
 from fedpob.methods import Setup
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool, write_csv, write_text
@@ -125,7 +127,7 @@ def optimize(
     path = None if out is None or dry_run else Path(out) / "replies.sqlite"
     # A person's answers share the file, but are no part of the bill.
     with open_store(store, path) as kept, Store(kept.path if judge == "human" else None) as answers:
-        scorer = Scorer(as_model(llm, kept), kept, metric, template, paper)
+        scorer = Scorer(as_model(llm, kept), kept, Grader(metric, rows, paper), template)
         if dry_run:
             calls = _most_calls(found.query, n, agents * rounds, budget, splits, judge, start)
             calls["scale"] = sampled * min(n, _PROBES) * len(splits.validation)
@@ -148,7 +150,9 @@ def optimize(
         texts = [[table.prompts[row] for row in pool] for pool in own]
 
         def vectors(texts: Sequence[str]) -> Array:
-            return _unit(embeddings(texts), len(texts)) if callable(embeddings) else embed(texts)
+            return (
+                unit_rows(embeddings(texts), len(texts)) if callable(embeddings) else embed(texts)
+            )
 
         if found.query == "texts":  # these never look at the pool's embeddings
             U = np.ones((len(table.prompts), 1))
@@ -298,6 +302,5 @@ def _assess(run: Run, scorer: Scorer, splits: Splits, start: str | None, by_vote
     if start and splits.test:
         new, old = scorer.scores(winner, splits.test), scorer.scores(start, splits.test)
         result["gain"] = paired_gain(new - old)
-    if labelled:
-        scorer.explain_zeros(winner, splits.validation[0])
+    scorer.finish()
     return result

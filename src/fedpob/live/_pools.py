@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fedpob._checks import check_integer
+from fedpob._embeddings import unit_rows
 from fedpob.live._inputs import LLM, Examples, as_examples, as_model, open_store, progress_bar
-from fedpob.llm import _unit, ask
+from fedpob.llm import ask
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool
 
@@ -89,5 +90,5 @@ def merge_pools(pools: Sequence[Pool], vectors: Any) -> tuple[Pool, list[list[in
             raise ValueError("the pools' embeddings differ in dimension")
         vectors = np.vstack(own)
     known = vectors is not None and not callable(vectors)
-    U = _unit(vectors, len(texts))[[first[prompt] for prompt in row]] if known else None
+    U = unit_rows(vectors, len(texts))[[first[prompt] for prompt in row]] if known else None
     return Pool(list(row), U), [[row[p] for p in dict.fromkeys(pool.prompts)] for pool in pools]

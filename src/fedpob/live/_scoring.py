@@ -1,77 +1,198 @@
 """Send a prompt with each example to the LLM, and score the replies."""
 
 import logging
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from fedpob import Array
-from fedpob._checks import check_array
-from fedpob.live._inputs import LLM, Examples, Metric, as_examples, as_model, as_pool, open_store
-from fedpob.llm import Model, ask
-from fedpob.metrics import METRICS, extract
-from fedpob.store import Store
+from fedpob._grading import Grader
+from fedpob.live._inputs import (
+    LLM,
+    Examples,
+    Metric,
+    as_examples,
+    as_model,
+    as_pool,
+    open_store,
+    progress_bar,
+    without_skipped,
+)
+from fedpob.live._refusals import RefusedRow as RefusedRow
+from fedpob.live._refusals import Refusals
+from fedpob.live._requests import TEMPLATE as TEMPLATE
+from fedpob.live._requests import checked_template, question, unfilled
+from fedpob.llm import Model, Question, ask_whole
+from fedpob.store import Reply, Store
 from fedpob.tasks import Example
 
-TEMPLATE = "Instruction: {prompt}\n\nInput: {input}\n Output:"  # the paper's, space and all
+_ZERO_PROMPTS = 5  # prompts that score nothing before we say so in the middle of a run,
+_ZERO_REPLIES = 20  # if they have given this many replies
+_CHUNK = 2000  # requests of a table that are built at a time
 _log = logging.getLogger("fedpob")
 
+Case = tuple[str, Example]  # a prompt, and the example to try it on
 
-@dataclass
+
+class Outcome(NamedTuple):
+    prompt: str
+    example: Example
+    reply: str
+    extracted: str  # what the metric read in the reply
+    score: float
+    cut: bool
+    refusal: str  # the provider's reason, or ""
+
+
 class Scorer:
-    model: Model
-    store: Store
-    metric: Metric
-    template: str
-    paper: bool
-    zeros: set[str] | None = field(default_factory=set)  # the prompts so far, while all scored 0
+    """Buys and grades replies, and remembers them. Call `finish` before reporting a result."""
 
-    def __post_init__(self) -> None:
-        if not callable(self.metric) and self.metric not in METRICS:
-            raise ValueError(f"unknown metric {self.metric!r}; choose from {', '.join(METRICS)}")
-        if "{prompt}" not in self.template or "{input}" not in self.template:
-            raise ValueError("the template must contain {prompt} and {input}")
+    def __init__(
+        self,
+        model: Model,
+        store: Store,
+        grader: Grader,
+        template: str = TEMPLATE,
+        role: str = "user",
+    ) -> None:
+        self.model = model
+        self.store = store
+        self.grader = grader
+        self.template = checked_template(template, role)
+        self.role = role
+        self._outcomes: dict[tuple[str, Example, str], Outcome] = {}
+        self._refusals = Refusals()
+        self._prompts: set[str] = set()
+        self._variables_said = False
+        self._zeros: list[Outcome] = []
+        self._zero_prompts: set[str] = set()
+        self._zeros_settled = False  # a reply has scored, or we have said that none does
 
-    def text(self, prompt: str, x: str) -> str:
-        """One pass over the template, so that braces in a prompt or an input stay text."""
-        return re.sub(r"\{(prompt)\}|\{input\}", lambda m: prompt if m[1] else x, self.template)
+    @property
+    def history(self) -> list[Outcome]:
+        """Every distinct outcome so far, in the order of asking."""
+        return list(self._outcomes.values())
 
-    def replies(self, cases: Sequence[tuple[str, str]]) -> list[str]:
-        return ask(self.model, [self.text(prompt, x) for prompt, x in cases], self.store)
+    def refusals(self) -> list[RefusedRow]:
+        return self._refusals.by_row()
+
+    def request(self, prompt: str, x: str) -> Question:
+        """What is sent for a prompt and an input."""
+        if prompt not in self._prompts:
+            self._prompts.add(prompt)
+            self._notice_variables(prompt)
+        return question(self.template, self.role, prompt, x)
+
+    def replies(self, cases: Sequence[Case]) -> list[str]:
+        """The replies alone, for examples that need have no answers."""
+        return [reply.text for reply in self._ask(cases)]
+
+    def outcomes(
+        self, cases: Sequence[Case], bought: Callable[[], object] | None = None
+    ) -> list[Outcome]:
+        """Buy all the cases at once, on all workers. `bought` is called for each reply."""
+        graded: dict[int, Outcome] = {}
+
+        def grade(i: int, reply: Reply) -> None:
+            graded[i] = self._grade(
+                cases[i], reply
+            )  # at once, so a fault shows before more is paid
+            self._watch_zeros(graded[i])
+            if bought:
+                bought()
+
+        self._ask(cases, grade)
+        outcomes = [graded[i] for i in range(len(cases))]
+        for outcome in outcomes:
+            self._outcomes[outcome.prompt, outcome.example, outcome.example.place] = outcome
+        return outcomes
 
     def scores(self, prompt: str, examples: Sequence[Example]) -> Array:
+        return np.asarray(self.table([prompt], examples)[0])
+
+    def table(
+        self,
+        prompts: Sequence[str],
+        examples: Sequence[Example],
+        bought: Callable[[], object] | None = None,
+    ) -> Array:
+        """The score of each prompt (a row) on each example (a column)."""
         if not examples:
             raise ValueError("there are no examples to score on")
-        replies = self.replies([(prompt, e.input) for e in examples])
-        metric, pairs = self.metric, zip(replies, examples, strict=True)
-        values = [
-            metric(r, e.answers)
-            if callable(metric)
-            else METRICS[metric](r, e.answers, paper=self.paper)
-            for r, e in pairs
-        ]
-        s = check_array("the metric's values", values, len(examples))
-        if s.min() < 0 or s.max() > 1:
-            raise ValueError("the metric must give scores from 0 to 1")
-        self.zeros = None if self.zeros is None or s.any() else self.zeros | {prompt}
-        if len(self.zeros or ()) == 5:  # say so before the rest is paid for
-            self.explain_zeros(prompt, examples[0])
-        return s
+        cases = [(prompt, example) for prompt in prompts for example in examples]
+        scores: list[float] = []
+        for first in range(0, len(cases), _CHUNK):
+            chunk = self.outcomes(cases[first : first + _CHUNK], bought)
+            scores += [outcome.score for outcome in chunk]
+        return np.reshape(scores, (len(prompts), len(examples)))
 
-    def explain_zeros(self, prompt: str, e: Example) -> None:
-        """A strong model that scores nothing is usually right, in words that the metric misses."""
-        if self.zeros:
-            self.zeros = None
-            reply = self.replies([(prompt, e.input)])[0]
-            seen = reply if callable(self.metric) else extract(reply, self.metric, paper=self.paper)
-            shown = {"input": e.input, "reply": reply, "extracted": seen, "target": e.answers[0]}
-            sample = "; ".join(f"{name} {text[:300]!r}" for name, text in shown.items())
+    def finish(self, *, list_refusals: bool = True) -> None:
+        """Stop if most requests were refused, and give the notices that are still due."""
+        self._refusals.check()
+        if list_refusals:
+            self._refusals.announce()
+        self._explain_zeros()
+
+    def _ask(
+        self, cases: Sequence[Case], grade: Callable[[int, Reply], None] | None = None
+    ) -> list[Reply]:
+        questions = [
+            self.request(prompt, example.input)._replace(place=example.place)
+            for prompt, example in cases
+        ]
+
+        def watch(i: int, reply: Reply) -> None:
+            self._refusals.add(cases[i][0], questions[i], reply)
+            self._refusals.check_early()
+            if grade:
+                grade(i, reply)
+
+        return ask_whole(self.model, questions, self.store, watch=watch)
+
+    def _grade(self, case: Case, reply: Reply) -> Outcome:
+        prompt, example = case
+        if reply.refusal:
+            return Outcome(prompt, example, "", "", 0.0, False, reply.refusal)
+        extracted = self.grader.extract(reply.text)
+        score = self.grader.score(reply.text, example.answers)
+        return Outcome(prompt, example, reply.text, extracted, score, reply.cut, "")
+
+    def _notice_variables(self, prompt: str) -> None:
+        names = unfilled(prompt, self.template)
+        if names and not self._variables_said:
+            self._variables_said = True
             _log.warning(
-                "so far every score is 0; is it the --metric or the --template? %s", sample
+                "%s will go out unfilled: only {prompt} and {input} in --template are replaced;"
+                " to send an example's columns, use --input-template",
+                ", ".join(names[:5]),
             )
+
+    def _watch_zeros(self, outcome: Outcome) -> None:
+        if outcome.score:
+            self._zeros_settled = True
+        if self._zeros_settled or outcome.refusal:
+            return
+        self._zeros.append(outcome)
+        self._zero_prompts.add(outcome.prompt)
+        enough = min(_ZERO_REPLIES, _ZERO_PROMPTS * len(self.grader.examples))
+        if len(self._zero_prompts) >= _ZERO_PROMPTS and len(self._zeros) >= enough:
+            self._explain_zeros()
+
+    def _explain_zeros(self) -> None:
+        """A strong model that scores nothing is usually right, in words that the metric misses."""
+        if self._zeros_settled or not self._zeros:
+            return
+        self._zeros_settled = True
+        outcome = self._zeros[0]
+        shown = {
+            "input": outcome.example.input,
+            "reply": outcome.reply,
+            "extracted": outcome.extracted,
+            "target": outcome.example.answers[0],
+        }
+        sample = "; ".join(f"{name} {text[:300]!r}" for name, text in shown.items())
+        _log.warning("so far every score is 0; is it the --metric or the --template? %s", sample)
 
 
 def score(
@@ -82,12 +203,26 @@ def score(
     metric: Metric = "exact",
     paper: bool = False,
     template: str = TEMPLATE,
+    role: str = "user",
+    skip: Sequence[str] = (),
     store: Store | None = None,
 ) -> float:
-    """One prompt's mean score on the examples. `paper` selects the paper's form of the metric."""
-    with open_store(store) as store:
-        scorer = Scorer(as_model(llm, store), store, metric, template, paper)
-        return float(scorer.scores(prompt, as_examples(examples)).mean())
+    """One prompt's mean score on the examples. `paper` selects the paper's form of the metric.
+
+    Under `role="system"` the prompt is the system message. `skip` names rows to leave out.
+    """
+    (mean,) = record(
+        llm,
+        [prompt],
+        examples,
+        metric=metric,
+        paper=paper,
+        template=template,
+        role=role,
+        skip=skip,
+        store=store,
+    )
+    return float(mean)
 
 
 def record(
@@ -98,15 +233,18 @@ def record(
     metric: Metric = "exact",
     paper: bool = False,
     template: str = TEMPLATE,
+    role: str = "user",
+    skip: Sequence[str] = (),
     store: Store | None = None,
 ) -> Array:
     """Every prompt's `score` on the same examples."""
+    pool = as_pool(prompts).prompts
+    rows = as_examples(examples)
+    grader = Grader(metric, rows, paper)
+    rows = without_skipped(skip, rows)
     with open_store(store) as store:
-        scorer, rows = (
-            Scorer(as_model(llm, store), store, metric, template, paper),
-            as_examples(examples),
-        )
-        with tqdm(as_pool(prompts).prompts, unit="prompt", leave=False, disable=None) as bar:
-            scores = np.array([scorer.scores(prompt, rows).mean() for prompt in bar])
-        scorer.explain_zeros(prompts[0], rows[0])
-    return scores
+        scorer = Scorer(as_model(llm, store), store, grader, template, role)
+        with progress_bar(len(pool) * len(rows), "call") as bar:
+            table = scorer.table(pool, rows, bar.update)
+    scorer.finish()
+    return np.asarray(table.mean(axis=1))
