@@ -70,7 +70,7 @@ def store_from(args: Namespace) -> Iterator[Store]:
     if not args.dry_run:
         path = args.store or args.out / "replies.sqlite"
         args.out.mkdir(parents=True, exist_ok=True)
-    with Store(path, args.max_calls) as store:
+    with Store(path, args.max_calls, retry_empty=args.retry_empty) as store:
         try:
             yield store
         except (RuntimeError, KeyboardInterrupt) as error:
@@ -89,6 +89,8 @@ def spent(usage: Mapping[str, Any]) -> str:
         lines.append(f"With the stored replies: {total['replies']:,} replies, {_bill(total)}")
     if total["empty"] or total["cut"]:
         lines.append(f"Empty replies: {total['empty']:,}. Cut by --max-tokens: {total['cut']:,}")
+    if total["refused"]:
+        lines.append(f"Refused requests: {total['refused']:,}")
     return "\n".join(lines)
 
 
@@ -177,4 +179,9 @@ def add_cost_flags(parser: ArgumentParser) -> None:
         metavar="FILE",
         type=Path,
         help="a reply store to share (default: replies.sqlite in --out)",
+    )
+    add_argument(
+        "--retry-empty",
+        action="store_true",
+        help="buy again the empty replies and refusals that the store holds",
     )

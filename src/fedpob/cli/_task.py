@@ -132,6 +132,13 @@ def add_scoring_flags(parser: ArgumentParser) -> None:
         help="the request (default: %(default)r)",
     )
     add_argument(
+        "--skip",
+        metavar="ROW",
+        action="append",
+        default=[],
+        help="leave out an example that gets no reply, named as in the error; may be repeated",
+    )
+    add_argument(
         "--prompt-column", metavar="NAME", help="the column of prompts, if it has another name"
     )
 

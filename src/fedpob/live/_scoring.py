@@ -19,8 +19,7 @@ from fedpob.live._inputs import (
     progress_bar,
     without_skipped,
 )
-from fedpob.live._refusals import RefusedRow as RefusedRow
-from fedpob.live._refusals import Refusals
+from fedpob.live._refusals import Refusals, RefusedRow
 from fedpob.live._requests import TEMPLATE as TEMPLATE
 from fedpob.live._requests import checked_template, question, unfilled
 from fedpob.llm import Model, Question, ask_whole
