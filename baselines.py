@@ -306,8 +306,10 @@ def _fedone(
 
 METHODS = {
     "random": Method("row", _random),
-    "fldb-gd": Method("pair", _fldb_gd, lambda settings: True),
-    "fldb-ogd": Method("pair", _fldb_ogd, lambda settings: True),
-    "fedavg": Method("pair", _fedavg, lambda settings: settings["solver"] != "adam"),
+    "fldb-gd": Method("pair", _fldb_gd, lambda settings: True, lambda d: 2 * d * d + 2 * d),
+    "fldb-ogd": Method("pair", _fldb_ogd, lambda settings: True, lambda d: 2 * d * d + 3 * d),
+    "fedavg": Method(
+        "pair", _fedavg, lambda settings: settings["solver"] != "adam", lambda d: 2 * d * d + 2 * d
+    ),
     "fedone": Method("texts", _fedone),
 }

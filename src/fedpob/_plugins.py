@@ -3,11 +3,43 @@
 import hashlib
 import importlib.machinery
 import importlib.util
+import site
 import sys
+import sysconfig
 import traceback
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
+
+_PREFIX = "fedpob_plugin_"  # of the module that a user's file becomes
+_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+
+
+class Plugin(NamedTuple):
+    """A name in a file, with the file's text as it was read."""
+
+    path: Path
+    source: bytes
+    name: str
+
+    def load(self) -> object:
+        module = _run(self.path, self.source)
+        if not hasattr(module, self.name):
+            defined = [word for word in vars(module) if not word.startswith("_")]
+            listed = ", ".join(defined) or "nothing"
+            raise ValueError(f"{self.path.name} does not define {self.name}; it has {listed}")
+        return getattr(module, self.name)
+
+    def fingerprint(self) -> str:
+        """It changes with the file, and with the user's other files that have been imported."""
+        digest = hashlib.sha256(self.source)
+        for name, module in sorted(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            imported = not name.startswith((_PREFIX, "__"))  # not a script, nor another plugin
+            if imported and _is_users(name, file) and Path(file).is_file():
+                digest.update(Path(file).read_bytes())
+        return digest.hexdigest()
 
 
 def is_plugin(spec: str) -> bool:
@@ -15,24 +47,42 @@ def is_plugin(spec: str) -> bool:
     return spec.endswith(".py") or ".py:" in spec
 
 
-def load_plugin(spec: str) -> object:
+def read_plugin(spec: str) -> Plugin:
     file, _, name = spec.rpartition(":")
     if not file.endswith(".py") or not name:
         raise ValueError(f"expected FILE.py:NAME, not {spec!r}")
-    if not Path(file).is_file():
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
         raise ValueError(f"there is no file {file}")
-    path = Path(file).resolve()
-    module = _run(path, path.read_bytes())
-    if not hasattr(module, name):
-        defined = [word for word in vars(module) if not word.startswith("_")]
-        raise ValueError(f"{file} does not define {name}; it has {', '.join(defined) or 'nothing'}")
-    return getattr(module, name)
+    return Plugin(path, path.read_bytes(), name)
+
+
+def load_plugin(spec: str) -> object:
+    return read_plugin(spec).load()
+
+
+def describe(error: BaseException, source: str) -> str:
+    """An exception in one line, after the innermost line of the user's code, or else `source`."""
+    place = source
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        file = frame.f_code.co_filename
+        if _is_users(frame.f_globals.get("__name__", ""), file):
+            place = f"{Path(file).name}, line {line}"
+    return f"{place}: {type(error).__name__}: {error}".removesuffix(": ")
+
+
+def _is_users(module: str, file: str) -> bool:
+    """Whether this code is neither ours nor an installed library's."""
+    if module.startswith(_PREFIX):
+        return file.endswith(".py")
+    ours = module.partition(".")[0] == "fedpob"
+    return file.endswith(".py") and not ours and not file.startswith(_LIBRARIES)
 
 
 @cache
 def _run(path: Path, source: bytes) -> ModuleType:
     """Run a file once, as a script would be: it may import the files beside it."""
-    name = "fedpob_plugin_" + hashlib.sha256(bytes(path)).hexdigest()[:12]
+    name = _PREFIX + hashlib.sha256(bytes(path)).hexdigest()[:12]
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None))
     module.__file__ = str(path)
     sys.modules[name] = module  # dataclasses and pickle look a class's module up by name
@@ -40,8 +90,5 @@ def _run(path: Path, source: bytes) -> ModuleType:
     try:
         exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        place = f"{path.name}, line {lines[-1]}" if lines else path.name
-        raise ValueError(f"{place}: {type(error).__name__}: {error}") from error
+        raise ValueError(describe(error, path.name)) from error
     return module

@@ -1,18 +1,18 @@
 """What every method has in common, so that one loop and one command line can run them all.
 
-A method is a function from a `Setup` to a `Team`. Its keyword-only parameters are its settings:
-each is annotated with a line of help, becomes a flag, and is saved with every run.
+A method is a function from a `Setup` to a `Team`. Its other parameters are its settings: each
+becomes a flag and is saved with every run. docs/own-method.md shows how to write one.
 """
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 import fedpob
-from fedpob import AgentLike, Array, ServerLike
+from fedpob import AgentLike, Array, ServerLike, _streams
+from fedpob._signatures import Setting, settings_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,9 @@ class Setup:
 
     def rng(self, agent: int | None = None) -> np.random.Generator:
         """One agent's own random stream, or the stream that all parties share."""
-        return np.random.default_rng([self.seed, 1] if agent is None else [self.seed, 2, agent])
+        if agent is None:
+            return np.random.default_rng([self.seed, _streams.SHARED])
+        return np.random.default_rng([self.seed, _streams.AGENT, agent])
 
 
 class Team(NamedTuple):
@@ -55,23 +57,20 @@ class Method:
 
     query: Literal["row", "pair", "texts", "calls"]
     build: Callable[..., Team]
-    # Whether, given its settings, an isometry of the embeddings leaves the method as it is.
+    # Whether, given its settings, an isometry of the embeddings leaves the method as it is. If
+    # so, and `floats` is given, it runs faster on the coordinates of the embeddings' span.
     isometric: Callable[[Mapping[str, Any]], bool] = lambda settings: False
     # Numbers in one upload plus one broadcast at dimension d. None: measure the messages.
     floats: Callable[[int], int] | None = None
+    name: str = ""  # what run records call it; by default, the name of `build`
 
-    def options(self) -> dict[str, tuple[Any, str, Any]]:
+    def options(self) -> dict[str, Setting]:
         """The type, help and default of each setting."""
-        parameters = inspect.signature(self.build, eval_str=True).parameters.values()
-        return {
-            p.name: (get_args(p.annotation)[0], get_args(p.annotation)[1], p.default)
-            for p in parameters
-            if p.kind is p.KEYWORD_ONLY
-        }
+        return settings_of(self.build)
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults, overridden by whatever in `given` applies to this method."""
-        return {name: given.get(name, option[2]) for name, option in self.options().items()}
+        return {name: given.get(name, option.default) for name, option in self.options().items()}
 
 
 Lam = Annotated[float, "λ, the regularisation"]
@@ -102,7 +101,7 @@ def score_method(agent: Callable[..., AgentLike], server: Callable[..., ServerLi
         agents = [agent(u, lam=lam, nu=nu, D=threshold, **readings) for u in setup.arms]
         return Team(agents, server(setup.arms[0].shape[1]))
 
-    return Method("row", build, lambda settings: True, lambda d: 2 * (d * d + d))
+    return Method("row", build, isometric=lambda settings: True, floats=lambda d: 2 * (d * d + d))
 
 
 def pref_method(agent: Callable[..., AgentLike], server: Callable[..., ServerLike]) -> Method:
@@ -123,14 +122,19 @@ def pref_method(agent: Callable[..., AgentLike], server: Callable[..., ServerLik
     ) -> Team:
         width = setup.arms[0].shape[1]
         theta0 = fedpob.initial_theta(width, setup.rng(), sigma)
-        kappa_mu = len(setup.arms) if kappa_mu is None else kappa_mu
+        if kappa_mu is None:
+            kappa_mu = len(setup.arms)
         bonus = {"kappa_mu": kappa_mu, "delta": delta, "d": setup.d, "self_duels": self_duels}
         fit = {"duels": duels, "solver": solver, "steps": steps, "rate": rate}
         agents = [agent(u, theta0, lam=lam, **bonus, **fit) for u in setup.arms]
         return Team(agents, server(width, lam=lam))
 
-    # Adam scales each coordinate on its own, so it depends on the basis.
-    return Method("pair", build, lambda s: s["solver"] != "adam", lambda d: 2 * d * d + 3 * d)
+    return Method(
+        "pair",
+        build,
+        isometric=lambda settings: settings["solver"] != "adam",  # it scales each coordinate
+        floats=lambda d: 2 * d * d + 3 * d,
+    )
 
 
 REFERENCE = {

@@ -18,7 +18,7 @@ import fedpob
 from fedpob import Array, experiments, neural, plots, tasks
 from fedpob._checks import check_integer
 from fedpob._data import BUNDLED_TABLES
-from fedpob.experiments import METHODS, Run, find_method, mean_and_error
+from fedpob.experiments import METHODS, find_method, mean_and_error
 from fedpob.tasks import Table
 
 FORMAT = 1  # of runs.jsonl and paper.json; see docs/results.md
@@ -46,6 +46,7 @@ class _Mean(NamedTuple):
     error: float
 
 
+Run = Any
 _Study = dict[_Entry, list[Run]]
 _Rows = Iterator[dict[str, Any]]
 

@@ -17,8 +17,8 @@ from fedpob.cli._models import (
 )
 from fedpob.cli._parser import Command, flag_group, parse_scale
 from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, guard, scoring_from
-from fedpob.experiments import METHODS, Run
-from fedpob.live._optimize import document
+from fedpob.experiments import METHODS
+from fedpob.live._optimize import Run, document
 from fedpob.tasks import printable
 
 

@@ -18,7 +18,6 @@ from fedpob import Array, experiments
 from fedpob._checks import check_integer
 from fedpob._embeddings import unit_rows
 from fedpob._grading import Grader
-from fedpob.experiments import Run
 from fedpob.live._inputs import (
     LLM,
     Examples,
@@ -39,6 +38,8 @@ from fedpob.llm import ask, embed
 from fedpob.methods import Setup
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool, write_csv, write_text
+
+Run = dict[str, Any]
 
 _PROBES = 50  # prompts scored to find APOHF's scale
 _log = logging.getLogger("fedpob")
@@ -264,7 +265,7 @@ def _search(
     how["calls_per_evaluation"] = None if judge else len(validation)
     try:
         with progress_bar(setup.rounds, "round", hidden=judge is not None) as bar:
-            run = experiments.play(method, setup, feedback, settings, **how)
+            run: Run = dict(experiments.play(method, setup, feedback, settings, **how))
     except Quit:  # play the finished rounds again, from the stored answers
         budget = spent.total() - spent[max(spent)]
         _log.warning("quit in round %d; the same command goes on from there", max(spent))
