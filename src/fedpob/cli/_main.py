@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import fedpob
 from fedpob._plugins import is_plugin
+from fedpob.cli._demo import demo
 from fedpob.cli._optimize import add_command as add_optimize
 from fedpob.cli._paper import add_command as add_paper
 from fedpob.cli._parser import Parser
@@ -16,7 +17,6 @@ from fedpob.cli._pool import add_command as add_pool
 from fedpob.cli._record import add_command as add_record
 from fedpob.cli._released import released_flags
 from fedpob.cli._replay import add_command as add_replay
-from fedpob.cli._replay import demo
 from fedpob.cli._settings import add_settings
 from fedpob.cli._terminal import safe_output
 from fedpob.cli._verify import add_command as add_verify
