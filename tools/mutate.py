@@ -2,23 +2,23 @@
 
 Usage: python tools/mutate.py [FUNCTION...]   (say, newton or Agent.observe; default: all)
 
-`mutmut run` cannot follow fedpob's `__path__`, so mutmut only makes the mutants. Pytest collects
-once, in a temporary copy, and each mutant runs in a fork of that process, against the tests that
-call its function. A survivor is an error, unless docs/testing.md lists it with a reason.
+`mutmut run` cannot follow fedpob's `__path__`, so mutmut only makes the mutants, and no file
+changes. Pytest collects once, and each mutant runs in a fork of that process, against the tests
+that call its function. A survivor is an error, unless survivors.toml lists it with a reason.
 """
 
 import ast
+import contextlib
 import os
-import re
-import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 import pytest
@@ -26,137 +26,212 @@ from _pytest.runner import runtestprotocol
 from hypothesis import Phase, settings
 
 ROOT = Path(__file__).resolve().parent.parent
-MODULES = {"fedpob.py": "fedpob", "fedone.py": "fedpob.fedone"}
-TESTS = ["test_fedpob.py", "test_fedone.py"]
-TESTS += [f"test_claims_{topic}.py" for topic in ("score", "pref", "fedone")]
+SURVIVORS = ROOT / "tools" / "survivors.toml"
+CHECKS = "src/fedpob/_checks.py"
+MODULES = {  # in the order of their imports
+    "fedpob.py": "fedpob",
+    CHECKS: "fedpob._checks",
+    "src/fedpob/_vocabulary.py": "fedpob._vocabulary",
+    "fedone.py": "fedpob.fedone",
+}
+SOURCES = {file: (ROOT / file).read_text("utf-8") for file in MODULES}
+TESTS = ["fedpob", "fedone", "claims_score", "claims_pref", "claims_fedone"]
+TOP = "top"  # stands for the code outside any function
 
 
 class Mutant(NamedTuple):
     file: str
-    function: str  # "top" outside any function
+    function: str
     line: int
     text: str  # the line as mutated
     source: str
 
 
-def mutants(file: str) -> Iterator[Mutant]:
+class Test(NamedTuple):
+    item: pytest.Item
+    seconds: float
+    calls: set[tuple[str, str]]  # the path and name of every function that it runs
+
+    def reaches(self, mutant: Mutant) -> bool:
+        return mutant.function == TOP or (str(ROOT / mutant.file), mutant.function) in self.calls
+
+
+# ---- Making the mutants ------------------------------------------------------------------------
+
+
+def functions_by_line(source: str) -> dict[int, str]:
+    functions = {}
+    for top in ast.parse(source).body:
+        if isinstance(top, ast.FunctionDef):
+            functions[top.name] = top
+        elif isinstance(top, ast.ClassDef):
+            for node in top.body:
+                if isinstance(node, ast.FunctionDef):
+                    functions[f"{top.name}.{node.name}"] = node
+    names = {}
+    for name, function in functions.items():
+        for line in range(function.lineno, (function.end_lineno or 0) + 1):
+            names[line] = name
+    return names
+
+
+def mutants_of(file: str) -> Iterator[Mutant]:
     from mutmut.mutation.file_mutation import create_mutations
 
-    source = Path(file).read_text()
-    lines, owner = source.splitlines(keepends=True), dict[int, str]()
-    for top in ast.parse(source).body:
-        for node in top.body if isinstance(top, ast.ClassDef) else [top]:
-            if isinstance(node, ast.FunctionDef):
-                name = f"{top.name}.{node.name}" if isinstance(top, ast.ClassDef) else node.name
-                owner |= dict.fromkeys(range(node.lineno, (node.end_lineno or 0) + 1), name)
-    module, mutations, *_ = create_mutations(file, source)
+    lines = SOURCES[file].splitlines(keepends=True)
+    functions = functions_by_line(SOURCES[file])
+    module, mutations, *_ = create_mutations(file, SOURCES[file])
     for mutation in mutations:
         span: Any = mutation.source_span
         first, last = span.start_line, span.end_line
-        if lines[first - 1].startswith("__"):  # the version and the path are packaging's business
-            continue
-        new = module.code_for_node(mutation.mutated_node)
-        new = lines[first - 1][: span.start_column] + new + lines[last - 1][span.end_column :]
-        text = " ".join(new.split("  # ")[0].split())
-        mutated = "".join([*lines[: first - 1], new, *lines[last:]])
-        yield Mutant(file, owner.get(first, "top"), first, text, mutated)
+        function = functions.get(first, TOP)
+        if lines[first - 1].startswith(("__version__", "__path__", "_HERE")):
+            continue  # the packaging tests hold these
+        if file == CHECKS and function != "check_texts":
+            continue  # a test holds the rest to the letter of fedpob.py's own
+        before = lines[first - 1][: span.start_column]
+        after = lines[last - 1][span.end_column :]
+        changed = before + module.code_for_node(mutation.mutated_node) + after
+        source = "".join([*lines[: first - 1], changed, *lines[last:]])
+        compile(source, file, "exec")  # a syntax error would pass for a kill
+        text = " ".join(changed.split("  # ")[0].split())
+        yield Mutant(file, function, first, text, source)
 
 
-def passes(item: pytest.Item, following: pytest.Item | None = None) -> bool:
-    return not any(report.failed for report in runtestprotocol(item, False, following))
+def make_mutants(wanted: list[str]) -> list[Mutant]:
+    # mutmut will not start without a configuration in the working directory.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("setup.cfg").write_text("[mutmut]\nsource_paths = .\n")
+        mutants = [mutant for file in MODULES for mutant in mutants_of(file)]
+    return [mutant for mutant in mutants if not wanted or mutant.function in wanted]
 
 
-def killer(mutant: Mutant, items: list[pytest.Item]) -> int | None:
-    """The index of the first test that fails or hangs on the mutant."""
+# ---- Running the tests on them -----------------------------------------------------------------
+
+
+def passes(item: pytest.Item) -> bool:
+    return not any(report.failed for report in runtestprotocol(item, log=False))
+
+
+def measure(item: pytest.Item) -> Test:
+    """Run a test on the code as it is."""
+    calls = set()
+
+    def note(frame: FrameType, event: str, argument: Any) -> None:
+        calls.add((frame.f_code.co_filename, frame.f_code.co_qualname))
+
+    start = time.process_time()
+    sys.settrace(note)
+    passed = passes(item)
+    sys.settrace(None)
+    if not passed:
+        pytest.exit(f"{item.nodeid} fails without any mutation", 2)
+    return Test(item, time.process_time() - start, calls)
+
+
+def install(mutant: Mutant) -> None:
+    """Run the modules again in place, so that the tests' imports follow."""
+    sources = SOURCES | {mutant.file: mutant.source}
+    for file, name in MODULES.items():
+        exec(compile(sources[file], file, "exec"), vars(sys.modules[name]))
+
+
+def tests_passed(mutant: Mutant, tests: list[Test]) -> int:
+    """How many tests pass on the mutant before one fails or hangs."""
     read, write = os.pipe()
-    if (pid := os.fork()) == 0:
+    pid = os.fork()
+    if pid == 0:
         try:
-            for file, name in MODULES.items():  # in place, so that the tests' imports follow
-                source = mutant.source if file == mutant.file else Path(file).read_text()
-                exec(compile(source, file, "exec"), vars(sys.modules[name]))
-            for item in items:
+            install(mutant)
+            for test in tests:
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.5 + 4 * test.seconds)  # ends a hang
+                if not passes(test.item):
+                    break
                 os.write(write, b".")
-                signal.setitimer(signal.ITIMER_VIRTUAL, 0.5 + 4 * vars(item)["cost"])
-                if not passes(item):
-                    os._exit(1)
-            os._exit(0)
         finally:
-            os._exit(1)
+            os._exit(0)
     os.close(write)
     with open(read, "rb") as pipe:
-        started = len(pipe.read())
-    return max(started - 1, 0) if os.waitpid(pid, 0)[1] else None
+        dots = pipe.read()
+    os.waitpid(pid, 0)
+    return len(dots)
 
 
 class Plugin:
     """Replaces pytest's loop over the tests with a loop over the mutants."""
 
-    def __init__(self, wanted: list[str]) -> None:
-        self.wanted, self.survivors = wanted, list[Mutant]()
+    def __init__(self, mutants: list[Mutant]) -> None:
+        self.mutants = mutants
+        self.survivors: list[Mutant] = []
+        self.kills: Counter[tuple[str, int, str]] = Counter()  # by file, line and test
 
     def pytest_configure(self) -> None:
         settings.register_profile("few", settings(), max_examples=5, phases=[Phase.generate])
         settings.load_profile("few")
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        if session.testsfailed or Path(sys.modules["fedpob"].__file__ or "").parent != Path.cwd():
-            pytest.exit("the tests did not load against the copy", 2)
-        calls: dict[pytest.Item, set[str]] = {item: {"top"} for item in session.items}
-        for item, seen in calls.items():
-            start = time.process_time()
-            sys.settrace(lambda frame, *_: seen.add(frame.f_code.co_qualname))  # noqa: B023
-            passed = passes(item)
-            sys.settrace(None)
-            vars(item)["cost"] = time.process_time() - start
-            if not passed:
-                pytest.exit(f"{item.nodeid} fails without any mutation", 2)
-        todo = [m for file in MODULES for m in mutants(file)]
-        todo = [m for m in todo if m.function in self.wanted or not self.wanted]
-        if unknown := set(self.wanted) - {m.function for m in todo}:
-            pytest.exit(f"no mutants in {', '.join(sorted(unknown))}", 2)
-        kills: Counter[tuple[str, int, pytest.Item]] = Counter()
-        for m in todo:
-            compile(m.source, m.file, "exec")  # a syntax error would pass for a kill
-            items = [item for item in calls if m.function in calls[item]]
-            items.sort(key=lambda item: (-kills[m.file, m.line, item], vars(item)["cost"]))
-            if (index := killer(m, items)) is None:
-                self.survivors.append(m)
-                print(f"survived: {m.file}:{m.line}: {m.text}", file=sys.stderr, flush=True)
-            elif items:
-                kills[m.file, m.line, items[index]] += 1
-        print(f"{len(todo)} mutants: {len(todo) - len(self.survivors)} killed", flush=True)
+        if session.testsfailed or sys.modules["fedpob"].__file__ != str(ROOT / "fedpob.py"):
+            pytest.exit("the tests did not load against this checkout", 2)
+        tests = [measure(item) for item in session.items]
+
+        # A mutant that changes nothing must survive, or the kills would mean nothing.
+        unchanged = Mutant("fedpob.py", TOP, 0, "", SOURCES["fedpob.py"])
+        if not self.survives(unchanged, tests):
+            pytest.exit("a test fails in a fork, without any mutation", 2)
+
+        for mutant in self.mutants:
+            if self.survives(mutant, tests):
+                self.survivors.append(mutant)
+                print(f"survived: {mutant.file}:{mutant.line}: {mutant.text}", file=sys.stderr)
         return True
 
+    def survives(self, mutant: Mutant, tests: list[Test]) -> bool:
+        def likely_and_quick(test: Test) -> tuple[int, float]:
+            return -self.kills[mutant.file, mutant.line, test.item.nodeid], test.seconds
 
-def judge(wanted: list[str]) -> int:
-    plugin = Plugin(wanted)
-    options = ["-s", "--tb=no", "--assert=plain", "-p", "no:cacheprovider", "-qq", "-Wignore"]
-    if code := pytest.main([*options, *(f"tests/{name}" for name in TESTS)], [plugin]):
-        return code
-    rows = re.findall(r"^\| `([\w.]+)` \| `(.+?)` \|", Path("testing.md").read_text(), re.MULTILINE)
-    listed = {row for row in rows if row[0] in wanted or not wanted}
-    survived = {(m.function, m.text) for m in plugin.survivors}
+        tests = sorted((test for test in tests if test.reaches(mutant)), key=likely_and_quick)
+        passed = tests_passed(mutant, tests)
+        if passed == len(tests):
+            return True
+        self.kills[mutant.file, mutant.line, tests[passed].item.nodeid] += 1
+        return False
+
+
+# ---- The verdict -------------------------------------------------------------------------------
+
+
+def as_listed(survivors: list[Mutant], wanted: list[str]) -> bool:
+    """Whether the survivors are exactly those of survivors.toml. Prints each difference."""
+    listed = set()
+    for group in tomllib.loads(SURVIVORS.read_text("utf-8"))["survivors"]:
+        if not wanted or group["function"] in wanted:
+            listed |= {(group["function"], text) for text in group["lines"]}
+    survived = {(mutant.function, mutant.text) for mutant in survivors}
     for function, text in sorted(survived - listed):
-        print(f"survived, and docs/testing.md does not say why: | `{function}` | `{text}` |")
+        print(f"survived, and {SURVIVORS.name} does not say why: {function}: {text}")
     for function, text in sorted(listed - survived):
-        print(f"listed in docs/testing.md, but did not survive: | `{function}` | `{text}` |")
-    return int(survived != listed)
+        print(f"listed in {SURVIVORS.name}, but did not survive: {function}: {text}")
+    return survived == listed
 
 
-def main() -> int:
-    if os.environ.get("FEDPOB_MUTATE_COPY"):
-        return judge(sys.argv[1:])
-    with tempfile.TemporaryDirectory() as folder:
-        (copy := Path(folder).resolve()).joinpath("tests").mkdir()
-        for name in [*MODULES, "pyproject.toml", "docs/testing.md"]:
-            shutil.copy(ROOT / name, copy)
-        for name in [*TESTS, "conftest.py", "oracles.py"]:
-            shutil.copy(ROOT / "tests" / name, copy / "tests")
-        (copy / "setup.cfg").write_text("[mutmut]\nsource_paths = .\n")
-        env = {"FEDPOB_MUTATE_COPY": "1", "PYTHONPATH": str(copy), "OPENBLAS_NUM_THREADS": "1"}
-        command = [sys.executable, str(Path(__file__).resolve()), *sys.argv[1:]]
-        return subprocess.call(command, cwd=copy, env=os.environ | env)
+def main(wanted: list[str]) -> int:
+    mutants = make_mutants(wanted)
+    unknown = set(wanted) - {mutant.function for mutant in mutants}
+    if unknown:
+        print(f"no mutants in {', '.join(sorted(unknown))}", file=sys.stderr)
+        return 2
+
+    sys.path.insert(0, str(ROOT))
+    plugin = Plugin(mutants)
+    options = ["-s", "-qq", "--tb=no", "--assert=plain", "-Wignore", "-p", "no:cacheprovider"]
+    options += ["-m", "not models", "-k", "not the_shared_checks"]  # that test reads the files
+    files = [str(ROOT / "tests" / f"test_{name}.py") for name in TESTS]
+    if pytest.main([*options, *files], [plugin]) != 0:
+        return 2
+
+    print(f"{len(mutants)} mutants: {len(mutants) - len(plugin.survivors)} killed")
+    return 0 if as_listed(plugin.survivors, wanted) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))
