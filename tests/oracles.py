@@ -35,8 +35,12 @@ def linucb(pools, score, T, lam, nu, D=-1, fresh=False, sequential=False):
     Returns the picks of each round, the rounds that pooled, and the closest call of the run.
     """
     d = pools[0].shape[1]
-    shared, own, since = [], [[] for _ in pools], 0
-    picks, syncs, closest = [], [], np.inf
+    shared = []
+    own = [[] for _ in pools]
+    since = 0
+    picks = []
+    syncs = []
+    closest = np.inf
 
     def design(rows):
         table = np.reshape(rows, (-1, d + 1))
@@ -58,7 +62,9 @@ def linucb(pools, score, T, lam, nu, D=-1, fresh=False, sequential=False):
         if news and D > 0:
             closest = min(closest, abs(max(news) - D))
         if D < 0 or max(news, default=0) > D:
-            shared, own, since = shared + sum(own, []), [[] for _ in pools], t
+            shared = shared + sum(own, [])
+            own = [[] for _ in pools]
+            since = t
             syncs.append(t)
     return picks, syncs, closest
 
@@ -164,7 +170,8 @@ def fedone_gradient(prompts, losses, words):
 
 def moves(gaps, K, q):
     """The law of the summed gap of those of K random clients whose two samples differ."""
-    chances, subsets = defaultdict(float), list(combinations(gaps, K))
+    chances = defaultdict(float)
+    subsets = list(combinations(gaps, K))
     for chosen, differ in product(subsets, product([0, 1], repeat=K)):
         k = sum(differ)
         chances[int(np.dot(chosen, differ))] += q**k * (1 - q) ** (K - k) / len(subsets)
@@ -179,7 +186,9 @@ def first_token(gaps, K, eta, rounds):
     """
     reach = rounds * K * max(map(abs, gaps))
     p = (1 + np.tanh(np.arange(-reach, reach + 1) * eta / (20 * K))) / 2
-    steps, mass, means = moves(gaps, K, 2 * p * (1 - p)), np.zeros(len(p)), []
+    steps = moves(gaps, K, 2 * p * (1 - p))
+    mass = np.zeros(len(p))
+    means = []
     mass[reach] = 1
     for _ in range(rounds):
         mass = sum(np.roll(mass * chance, step) for step, chance in steps.items())

@@ -25,7 +25,8 @@ def world(seed, d, N, T, lam=1.0, nu=0.3, noise=0.1, arms=None):
     pools = [
         U * (rng.uniform(0.5, 1.5, len(U)) / np.linalg.norm(U, axis=1))[:, None] for U in pools
     ]
-    theta, eta = rng.normal(size=d) / d**0.5, noise * rng.normal(size=(T + 1, N))
+    theta = rng.normal(size=d) / d**0.5
+    eta = noise * rng.normal(size=(T + 1, N))
     w = SimpleNamespace(pools=pools, theta=theta, d=d, N=N, T=T, lam=lam, nu=nu, rng=rng)
     w.score = lambda t, a, p: pools[a][p] @ theta + eta[t, a]
     return w
@@ -78,12 +79,14 @@ def fixed(pools, scores, T, lam=1.0, nu=0.3):
     return changed(w, score=lambda t, a, p: scores[a][p])
 
 
-# ---- True --------------------------------------------------------------------------------------
+# ---- Sharing sums -------------------------------------------------------------------------------
 
 
 @given(worlds(), thresholds, triggers)
 def test_1_no_observation_is_lost_or_counted_twice(w, D, trigger):
-    (agents, server), X, y = team(w, D=D, trigger=trigger), np.zeros((0, w.d)), []
+    agents, server = team(w, D=D, trigger=trigger)
+    X = np.zeros((0, w.d))
+    y = []
     for t in range(1, w.T + 1):
         r = fedpob.play_round(t, agents, server, w.score)
         X = np.vstack([X, *(w.pools[a][p] for a, p in r.queries.items())])
@@ -108,8 +111,24 @@ def test_2_any_threshold_is_linucb_on_the_raw_data_shared_so_far(w, D, trigger):
     assert [picks(rounds), syncs(rounds)] == expected(w, D=D, fresh=trigger == "fresh")
 
 
+def test_3_threshold_zero_is_not_centralized_on_the_stale_reading():
+    e1, e2 = np.eye(2)
+    w = fixed([[e1, e2], [e2, e1]], [[0, 0], [0, 0]], 6)
+    rounds = play(w, D=0)
+    assert syncs(rounds) == [2, 4, 6]
+    w = fixed([[e1, e2], [e2, e1]], [[0.4, 1], [1, 0.4]], 2)  # only agent 1 tries the better one
+    assert picks(play(w, D=0))[1] == [0, 0]
+    assert oracles.linucb(w.pools, w.score, 2, 1, 0.3)[0][1] == [1, 0]
+
+
+def test_3_batched_is_not_sequential():
+    w = fixed([np.diag([1, 0.9])] * 2, [[0, 0]] * 2, 1)
+    assert picks(play(w, D=-1)) == [[0, 0]]
+    assert oracles.linucb(w.pools, w.score, 1, 1, 0.3, sequential=True)[0] == [[0, 1]]
+
+
 @given(worlds())
-def test_3_without_syncs_the_agents_are_independent(w):
+def test_4_without_syncs_the_agents_are_independent(w):
     rounds = play(w, D=np.inf)
     assert syncs(rounds) == []
     for a, U in enumerate(w.pools):
@@ -118,12 +137,12 @@ def test_3_without_syncs_the_agents_are_independent(w):
 
 
 @given(worlds(N=1), thresholds, triggers)
-def test_3_one_agent_ignores_the_threshold(w, D, trigger):
+def test_4_one_agent_ignores_the_threshold(w, D, trigger):
     assert picks(play(w, D=D, trigger=trigger)) == expected(w)[0]
 
 
 @given(worlds(), thresholds, st.floats(0.1, 10))
-def test_3_isometry_scale_and_agent_order_change_nothing(w, D, c):
+def test_4_isometry_scale_and_agent_order_change_nothing(w, D, c):
     Q = np.linalg.qr(w.rng.normal(size=(w.d + 2, w.d)))[0]  # into a larger space
     order = w.rng.permutation(w.N)
     image = changed(w, pools=[c * w.pools[a] @ Q.T for a in order], d=w.d + 2, lam=c * c * w.lam)
@@ -133,24 +152,42 @@ def test_3_isometry_scale_and_agent_order_change_nothing(w, D, c):
 
 
 @given(worlds(N=1), st.integers(2, 4))
-def test_3_clones_are_one_agent_with_a_weaker_prior_and_bonus(w, N):
+def test_4_clones_are_one_agent_with_a_weaker_prior_and_bonus(w, N):
     clones = changed(w, pools=w.pools * N, score=lambda t, a, p: w.score(t, 0, p))
     one = expected(changed(w, lam=w.lam / N, nu=w.nu / N**0.5))[0]
     assert picks(play(clones, D=-1)) == [row * N for row in one]
 
 
 @given(worlds(), st.floats(0.01, 20), triggers)
-def test_4_communication_is_bounded(w, D, trigger):
+def test_5_communication_is_bounded(w, D, trigger):
     rounds = play(w, D=D, trigger=trigger)
     shared = rounds[: max(syncs(rounds), default=0)]
     X = np.reshape([w.pools[a][p] for r in shared for a, p in r.queries.items()], (-1, w.d))
     assert len(syncs(rounds)) <= np.sqrt(w.T * oracles.gain(X, w.lam) / D) + 1e-9
 
 
-def test_4_the_bound_is_tight():
+def test_5_the_bound_is_tight():
     D = 16 * np.log(2) - 1e-9
     rounds = play(fixed([np.eye(48)], [np.zeros(48)], 48), D=D, trigger="fresh")
     assert len(syncs(rounds)) == 12 == pytest.approx(np.sqrt(48 * oracles.gain(np.eye(48), 1) / D))
+
+
+@given(st.integers(0, 2**32), st.integers(1, 8), st.integers(1, 30))
+def test_6_one_upload_gives_away_the_picks_and_scores(seed, d, T):
+    w = world(seed, d + 1, N=1, T=T, nu=2, arms=d)
+    (U,) = w.pools
+    (agent,) = team(w)[0]
+    rounds = fedpob.run([agent], None, w.score, T)
+    rows = [r.queries[0] for r in rounds]
+    scores = [r.feedback[0] for r in rounds]
+    message = agent.upload()
+    inverse = np.linalg.pinv(U)
+    counts = np.diag(inverse.T @ message.W_new @ inverse)
+    assert_allclose(counts, np.bincount(rows, minlength=d), atol=1e-6)
+    assert_allclose(message.b_new @ inverse, np.bincount(rows, scores, minlength=d), atol=1e-6)
+
+
+# ---- Regret -------------------------------------------------------------------------------------
 
 
 def radius(agent, S, R, delta):
@@ -164,41 +201,45 @@ def error(agent, theta):
 
 
 @given(worlds(noise=0), thresholds)
-def test_19_without_noise_the_ellipsoid_always_holds_theta(w, D):
+def test_17_without_noise_the_ellipsoid_always_holds_theta(w, D):
     agents, server = team(w, D=D)
     for t in range(1, w.T + 1):
         fedpob.play_round(t, agents, server, w.score)
         assert max(error(a, w.theta) for a in agents) <= w.lam**0.5 * np.linalg.norm(w.theta) + 1e-9
 
 
-def test_19_with_noise_the_radius_covers_and_the_papers_nu_does_not():
+def test_17_with_noise_the_radius_covers_and_the_papers_nu_does_not():
     covered = {"radius": 0, "nu": 0}
     for seed in range(60):
         w = world(seed, d=3, N=2, T=20, lam=0.1, noise=0.5, arms=6)
-        (agents, server), S, seen = team(w, D=5), np.linalg.norm(w.theta), []
+        agents, server = team(w, D=5)
+        S = np.linalg.norm(w.theta)
+        seen = []
         for t in range(1, w.T + 1):
             fedpob.play_round(t, agents, server, w.score)
             seen += [(error(a, w.theta), radius(a, S, R=0.5, delta=0.1)) for a in agents]
         covered["radius"] += all(e <= r for e, r in seen)
         covered["nu"] += all(e <= 0.3 for e, _ in seen)
-    assert covered["radius"] >= 0.9 * 60 and covered["nu"] <= 0.1 * 60, covered
+    assert covered == {"radius": 60, "nu": 0}
 
 
 @given(worlds(noise=0), thresholds)
-def test_20_without_noise_regret_is_bounded_at_the_radius(w, D):
+def test_18_without_noise_regret_is_bounded_at_the_radius(w, D):
     nu = w.lam**0.5 * np.linalg.norm(w.theta)
     for U, rows in zip(w.pools, np.transpose(picks(play(w, D=D, nu=nu))), strict=True):
-        regret, X = (U @ w.theta).max() - U[rows] @ w.theta, U[rows]
+        regret = (U @ w.theta).max() - U[rows] @ w.theta
+        X = U[rows]
         own = np.array([oracles.widths(X[[t]], X[:t], w.lam)[0] for t in range(w.T)])
         assert (regret <= 2 * nu * own + 1e-8).all()
         k = 1.5**2 / w.lam  # no squared width is larger, and x/ln(1 + x) rises
         assert regret.sum() <= 2 * nu * np.sqrt(w.T * k / np.log1p(k) * oracles.gain(X, w.lam))
 
 
-def test_20_with_noise_regret_is_sublinear_and_falls_with_more_agents():
+def test_18_with_noise_regret_is_sublinear_and_falls_with_more_agents():
     def regret(seed, N):
         w = world(seed, d=3, N=4, T=120, arms=12)
-        w.pools, total = w.pools[:N], [0]
+        w.pools = w.pools[:N]
+        total = [0]
         agents, server = team(w, D=10)
         for t in range(1, w.T + 1):
             for agent in agents:
@@ -209,65 +250,37 @@ def test_20_with_noise_regret_is_sublinear_and_falls_with_more_agents():
 
     alone, joined = (np.mean([regret(seed, N) for seed in range(8)], axis=0) for N in (1, 4))
     assert alone[1] < 2 * alone[0] and joined[1] < 2 * joined[0]  # linear would be 4, and √T is 2
-    assert_allclose([alone, joined], [[2.72, 4.17], [2.05, 2.47]], atol=0.005)  # docs/claims.md
-
-
-# ---- False or overstated -----------------------------------------------------------------------
-
-
-def test_12_threshold_zero_is_not_centralized_on_the_stale_reading():
-    e1, e2 = np.eye(2)
-    w = fixed([[e1, e2], [e2, e1]], [[0, 0], [0, 0]], 6)
-    rounds = play(w, D=0)
-    assert syncs(rounds) == [2, 4, 6]
-    w = fixed([[e1, e2], [e2, e1]], [[0.4, 1], [1, 0.4]], 2)  # only agent 1 tries the better one
-    assert picks(play(w, D=0))[1] == [0, 0]
-    assert oracles.linucb(w.pools, w.score, 2, 1, 0.3)[0][1] == [1, 0]
-
-
-def test_12_batched_is_not_sequential():
-    w = fixed([np.diag([1, 0.9])] * 2, [[0, 0]] * 2, 1)
-    assert picks(play(w, D=-1)) == [[0, 0]]
-    assert oracles.linucb(w.pools, w.score, 1, 1, 0.3, sequential=True)[0] == [[0, 1]]
+    assert_allclose([alone, joined], [[2.72, 4.17], [2.05, 2.47]], rtol=0, atol=0.005)
 
 
 @pytest.mark.parametrize("D", [-1, 10])
-def test_13_a_second_agent_can_hide_the_best_prompt(D):
-    theta, pools = np.array([0.25, 1, -0.75]), [np.eye(3)[:2], np.array([[0, 0.6, 0.8]])]
+def test_19_a_second_agent_can_hide_the_best_prompt(D):
+    theta = np.array([0.25, 1, -0.75])
+    pools = [np.eye(3)[:2], np.array([[0, 0.6, 0.8]])]
 
     def best_played(N, nu):
         w = fixed(pools[:N], [U @ theta for U in pools], 200, nu=nu)
         return sum(r.queries[0] for r in play(w, D=D))
 
     assert (best_played(1, nu=0.3), best_played(2, nu=0.3)) == (175, 0)
-    assert best_played(2, nu=np.linalg.norm(theta)) == 199  # claim 20's radius repairs it
+    assert best_played(2, nu=np.linalg.norm(theta)) == 199  # claim 17's radius repairs it
 
 
 @given(st.integers(2, 8), st.floats(0.01, 0.9), st.floats(0, 0.09), st.integers(1, 60))
-def test_14_a_fair_first_score_locks_the_agent_in(d, nu, excess, T):
+def test_20_a_fair_first_score_locks_the_agent_in(d, nu, excess, T):
     w = fixed([np.eye(d)], [[nu + excess] + [1] * (d - 1)], T, nu=nu)
     assert picks(play(w)) == [[0]] * T
 
 
-@given(st.integers(0, 2**32), st.integers(1, 8), st.integers(1, 30))
-def test_17_one_upload_gives_away_the_picks_and_scores(seed, d, T):
-    w = world(seed, d + 1, N=1, T=T, nu=2, arms=d)
-    (U,), (agent,) = w.pools, team(w)[0]
-    rounds = fedpob.run([agent], None, w.score, T)
-    rows, scores = [r.queries[0] for r in rounds], [r.feedback[0] for r in rounds]
-    message, inverse = agent.upload(), np.linalg.pinv(U)
-    counts = np.diag(inverse.T @ message.W_new @ inverse)
-    assert_allclose(counts, np.bincount(rows, minlength=d), atol=1e-6)
-    assert_allclose(message.b_new @ inverse, np.bincount(rows, scores, minlength=d), atol=1e-6)
-
-
-# ---- Why the readings matter -------------------------------------------------------------------
+# ---- Why the readings matter --------------------------------------------------------------------
 
 
 def test_reading_without_updates_to_v_last_nearly_every_round_syncs():
     w = fixed([np.eye(50)], [np.zeros(50)], 50)
-    assert syncs(play(w, last="initial")) == list(range(5, 51))
-    assert syncs(play(w, last="synced")) == list(range(5, 51, 5))
+    printed = syncs(play(w, last="initial"))
+    repaired = syncs(play(w, last="synced"))
+    assert printed == list(range(5, 51)) and len(printed) == 46
+    assert repaired == list(range(5, 51, 5)) and len(repaired) == 10
 
 
 def test_reading_agents_that_break_ties_alike_try_the_same_prompts():

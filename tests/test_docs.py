@@ -1,77 +1,173 @@
-"""The docs stay true: their programs run, their links lead somewhere, the index is complete."""
+"""Every Markdown page stays true: its links lead somewhere, and its Python runs.
+
+A page's `python` blocks run in order, in a folder that holds a copy of data/ and examples/. A
+`text` block that comes next is the exact output, and a block of `>>>` lines is a doctest. After
+the comment `<!-- not run -->`, a block only has to parse and to import what exists in fedpob.
+"""
 
 import ast
+import contextlib
+import doctest
+import io
 import re
+import shutil
+from collections import Counter
+from itertools import pairwise
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parent.parent
-PAGES = [
-    ROOT / "README.md",
-    *(p for f in ("docs", "data", "examples") for p in (ROOT / f).rglob("*.md")),
-]
-CITATION = r"(?:Alg\. \d, line|FedOne, step) \d+"
+FOLDERS = ["benchmarks", "data", "docs", "examples", "src", "tests", "tools"]
+NOT_RUN = "<!-- not run -->"
 
 
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.S | re.M)
+def find_pages():
+    pages = list(ROOT.glob("*.md"))
+    for folder in FOLDERS:
+        pages += (ROOT / folder).rglob("*.md")
+    names = [page.relative_to(ROOT).as_posix() for page in pages]
+    return sorted(name for name in names if "/." not in name and "node_modules" not in name)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md"])
-def test_python_blocks_run_and_print_what_the_page_says(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    scope, compared, previous = {}, 0, None
-    with np.printoptions():
-        for language, text in blocks(page):
-            if language == "python":
-                capsys.readouterr()
-                exec(text, scope)
-            elif language == "text" and previous == "python":
-                assert capsys.readouterr().out == text
-                compared += 1
-            previous = language
-    assert compared
+def parse(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+# ---- Links -------------------------------------------------------------------------------------
+
+
+def links(page):
+    for block in parse(page):
+        for token in [block, *(block.children or [])]:
+            if token.type == "link_open":
+                yield token.attrs["href"]
+            elif token.type == "image":
+                yield token.attrs["src"]
+            elif token.type in ("html_block", "html_inline"):
+                yield from re.findall(r'(?:href|src)="(.*?)"', token.content)
+
+
+def anchors(page):
+    """The headings' anchors, as GitHub makes them: a repeated one gets a number."""
+    seen = Counter()
+    for before, token in pairwise(parse(page)):
+        if before.type == "heading_open":
+            words = [part.content for part in token.children if part.type != "html_inline"]
+            anchor = re.sub(r"[^\w -]", "", "".join(words).lower()).replace(" ", "-")
+            yield f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor
+            seen[anchor] += 1
+
+
+def leads_somewhere(link, page, root):
+    url = urlsplit(link)
+    if url.scheme:
+        return True  # the tests use no network
+    target = page
+    if url.path:
+        target = (page.parent / unquote(url.path)).resolve()
+    if not target.exists() or not target.is_relative_to(root):
+        return False
+    if url.fragment and target.suffix == ".md":
+        return unquote(url.fragment) in anchors(target)
+    return True
+
+
+def broken_links(page, root):
+    return [link for link in links(page) if not leads_somewhere(link, page.resolve(), root)]
+
+
+@pytest.mark.parametrize("page", find_pages())
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+    assert broken_links(ROOT / page, ROOT.resolve()) == []
 
 
-def functions(path):
-    """The source of each function and method, by its dotted name."""
-    text = path.read_text("utf-8")
-    for node in ast.parse(text).body:
-        inner = isinstance(node, ast.ClassDef)
-        for f in node.body if inner else [node]:
-            if isinstance(f, ast.FunctionDef):
-                name = f"{node.name}.{f.name}" if inner else f.name
-                yield name, "\n".join(text.splitlines()[f.lineno - 1 : f.end_lineno])
+def test_every_kind_of_broken_link_is_found(tmp_path):
+    (tmp_path / "a b.md").write_text("# The `--calls` flag\n# Use\n# Use\n```sh\n# comment\n```\n")
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# Top\n"
+        '[a](a%20b.md#the---calls-flag "title") [b](<a b.md#use-1>) [c](#top) `[d](code.md)`\n'
+        '[e](a%20b.md#comment) [f](#use) ![g](g.png) <img src="h.png"> [i] [j](..)\n\n'
+        "[i]: i.md\n"
+    )
+    broken = ["a%20b.md#comment", "#use", "g.png", "h.png", "i.md", ".."]
+    assert broken_links(page, tmp_path.resolve()) == broken
 
 
-def test_the_index_matches_the_code_and_the_tests():
-    paths = [(m, ROOT / f"{m}.py") for m in ("fedpob", "fedone", "experiments")]
-    paths += [("live", path) for path in (ROOT / "src/fedpob/live").glob("*.py")]
-    source = {f"{m}.{n}": s for m, path in paths for n, s in functions(path)}
-    tests = {name for path in (ROOT / "tests").glob("test_*.py") for name, _ in functions(path)}
-    index = (ROOT / "docs/spec.md").read_text("utf-8").split("## Index")[1]
-    listed = set()
-    for place, names, checks in re.findall(r"^\| (.*?) \| (`.*?) \| (`.*?) \|$", index, re.M):
-        assert set(re.findall(r"`(.*?)`", checks)) <= tests, place
-        for name in re.findall(r"`(.*?)`", names):
-            assert name in source
-            if re.fullmatch(CITATION, place):
-                listed.add((place, name))
-    cited = {(place, name) for name, s in source.items() for place in re.findall(CITATION, s)}
-    assert listed == cited
-    lines = {f"Alg. {a}, line {i + 1}" for a, n in enumerate((12, 5, 9, 4), 1) for i in range(n)}
-    assert lines <= {place for place, _ in cited}
-    assert all(f"| Eq. {n} |" in index for n in range(1, 10))
+# ---- Python blocks -----------------------------------------------------------------------------
+
+
+def import_from_fedpob(code):
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            statement = ast.unparse(node)
+            if statement.startswith(("import fedpob", "from fedpob")):
+                exec(statement, {})
+
+
+def run_block(code, scope, where):
+    """What the block prints."""
+    if code.startswith(">>>"):
+        test = doctest.DocTestParser().get_doctest(code, scope, where, where, 0)
+        result = doctest.DocTestRunner(verbose=False).run(test, clear_globs=False)
+        assert result.failed == 0, where
+        scope.update(test.globs)
+        return ""
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(compile(code, where, "exec"), scope)
+    return output.getvalue()
+
+
+def run_page(page):
+    scope = {"__name__": "__main__"}
+    printed = None  # by the last block, if that was Python that ran
+    previous = ""
+    for token in parse(page):
+        if token.type == "fence":
+            where = f"{page.name}, the block at line {token.map[0] + 1}"
+            if token.info == "text" and printed:
+                assert printed == token.content, where
+            printed = None
+            if token.info == "python" and previous == NOT_RUN:
+                import_from_fedpob(token.content)
+            elif token.info == "python":
+                printed = run_block(token.content, scope, where)
+        elif token.type == "heading_open":
+            printed = None
+        previous = token.content.strip()
+
+
+def has_python(page):
+    return any(token.info == "python" for token in parse(ROOT / page))
+
+
+@pytest.mark.parametrize("page", [page for page in find_pages() if has_python(page)])
+def test_python_blocks_run_and_print_what_the_page_says(
+    page, tmp_path, monkeypatch, isolated_client
+):
+    for folder in ("data", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns(".*"))
+    monkeypatch.chdir(tmp_path)
+    with np.printoptions():
+        run_page(ROOT / page)
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("```python\nprint(1)\n```\nIt prints:\n```text\n2\n```", AssertionError),
+        ("```python\n>>> 1 + 1\n3\n```", AssertionError),
+        ("- In a list:\n  ```python\n  1 / 0\n  ```", ZeroDivisionError),
+        (f"{NOT_RUN}\n```python\n1 / 0\nfrom fedpob import Nothing\n```", ImportError),
+        (f"{NOT_RUN}\n```python\nprint(\n```", SyntaxError),
+    ],
+)
+def test_every_kind_of_wrong_block_is_found(text, error, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(text)
+    with pytest.raises(error):
+        run_page(page)

@@ -73,7 +73,8 @@ def losses(t, a, prompts):
 
 @pytest.mark.parametrize("active", [[1], [0, 2]])
 def test_everyone_adopts_the_one_active_client_or_the_mean_of_k(active):
-    (agents, server), (alone, _) = team(), team()
+    agents, server = team()
+    alone, _ = team()
     fedpob.play_round(1, alone, None, losses)
     assert len({agent.alpha.tobytes() for agent in alone}) == 3
     result = fedpob.play_round(1, agents, server, losses, active)
@@ -93,7 +94,8 @@ def test_everyone_adopts_the_one_active_client_or_the_mean_of_k(active):
     ],
 )
 def test_it_learns(settings):
-    (agents, server), rng = team(**settings), np.random.default_rng(0)
+    agents, server = team(**settings)
+    rng = np.random.default_rng(0)
     for t in range(1, 41):
         fedpob.play_round(t, agents, server, losses, fedone.clients(3, 1, rng))
     assert agents[0].alpha.argmax(axis=1).tolist() == [1] * 4
@@ -242,8 +244,10 @@ def test_tokens_rank_by_their_count_anywhere_and_lose_trailing_punctuation():
 
 # ---- Bad input ---------------------------------------------------------------------------------
 
-WHOLE, TEXTS = "must be a whole number of at least", "must be a list of texts, not"
-FINITE, RNG = "must be finite and at most 1e100 in size", np.random.default_rng(0)
+WHOLE = "must be a whole number of at least"
+TEXTS = "must be a list of texts, not"
+FINITE = "must be finite and at most 1e100 in size"
+RNG = np.random.default_rng(0)
 ALPHA = "alpha must be an array of shape (4, 2), but has shape (2,)"
 BAD = [
     (lambda a, s: fedone.gumbel(0, -1), f"the key {WHOLE} 0, not -1"),

@@ -16,8 +16,10 @@ from numpy.testing import assert_allclose, assert_equal
 import fedpob
 from fedpob import _checks
 
-E1, E2 = [1, 0], [0, 1]
-I2, O2 = np.eye(2), np.zeros((2, 2))
+E1 = [1, 0]
+E2 = [0, 1]
+I2 = np.eye(2)
+O2 = np.zeros((2, 2))
 
 
 def close(actual, wanted):
@@ -35,7 +37,8 @@ def test_the_examples_in_the_header_run():
 
 def test_algorithms_1_and_2_worked_example():
     """λ = ν = D = 1. The prompt at e₁ scores 0.2, and the one at e₂ scores 0.8."""
-    a, b = fedpob.Agent([E1, E2], nu=1, D=1), fedpob.Agent([E2, E1], nu=1, D=1)
+    a = fedpob.Agent([E1, E2], nu=1, D=1)
+    b = fedpob.Agent([E2, E1], nu=1, D=1)
     server = fedpob.Server(2)
 
     def play(t):
@@ -76,7 +79,8 @@ def test_algorithm_1_with_slanted_embeddings():
 
 def test_algorithms_3_and_4_worked_example():
     """λ = 1/(2 ln 3) and θ₀ = 0, and Eq. 5 counts the newest duel."""
-    lam, c = 1 / (2 * log(3)), log(3) / 2
+    lam = 1 / (2 * log(3))
+    c = log(3) / 2
     settings = {"lam": lam, "kappa_mu": 2, "duels": "all"}
     a, b = (fedpob.PrefAgent(u, [0, 0], **settings) for u in ([E1, E2], [E1, [0, -1]]))
     server = fedpob.PrefServer(2, lam=lam)
@@ -98,14 +102,16 @@ def test_algorithms_3_and_4_worked_example():
 
 
 def test_the_defaults_are_the_papers():
-    agent, pref = fedpob.Agent(I2), fedpob.PrefAgent(I2, [0, 0])
+    agent = fedpob.Agent(I2)
+    pref = fedpob.PrefAgent(I2, [0, 0])
     assert (agent.lam, agent.nu, agent.D) == (1, 0.3, 10)
     assert (pref.lam, pref.delta, pref.kappa_mu, pref.steps, pref.rate) == (1, 0.1, 1, 30, 0.001)
     assert fedpob.PrefServer(2).lam == 1
 
 
 def test_a_new_agent_has_nothing_to_say():
-    agent, pref = fedpob.Agent(I2), fedpob.PrefAgent(I2, [1, 2])
+    agent = fedpob.Agent(I2)
+    pref = fedpob.PrefAgent(I2, [1, 2])
     assert agent.wants_sync() is False and pref.wants_sync() is False
     assert agent.trigger_value == 0
     assert_equal(agent.upload(), (O2, np.zeros(2)))
@@ -117,6 +123,7 @@ def test_initial_theta():
     close(fedpob.initial_theta(3, np.random.default_rng(0)), 0.01 * z)
     close(fedpob.initial_theta(1, np.random.default_rng(0), 2), 2 * z[:1])
     close(fedpob.initial_theta(3, np.random.default_rng(0), 0), 0 * z)
+    close(fedpob.PrefAgent(np.eye(3), z).theta, z)
 
 
 # ---- Switches ----------------------------------------------------------------------------------
@@ -186,7 +193,8 @@ def test_switch_solver():
     close(model(solver="gd", steps=2, rate=0.1), 0.05 - 0.1 * slope(0.05))
     x = 0.1 * 0.5 / (0.5 + 1e-8)  # Adam's first step is the rate, whatever the slope
     g = np.array([slope(0), slope(x)])
-    m, v = np.average(g, weights=[0.9, 1]), np.average(g**2, weights=[0.999, 1])
+    m = np.average(g, weights=[0.9, 1])
+    v = np.average(g**2, weights=[0.999, 1])
     close(model(solver="adam", steps=2, rate=0.1), x - 0.1 * m / (sqrt(v) + 1e-8))
 
 
@@ -220,7 +228,8 @@ def test_newton_is_damped_and_never_climbs(start):
 @pytest.mark.parametrize("scale", [1e-9, 1e6, 1e9])
 def test_newton_is_exact_in_any_units(scale):
     rng = np.random.default_rng(0)
-    X, omega = rng.normal(size=(20, 4)), rng.integers(0, 2, 20)
+    X = rng.normal(size=(20, 4))
+    omega = rng.integers(0, 2, 20)
     one, scaled = (fedpob.PrefAgent(X, np.zeros(4), lam=c**2) for c in (1, scale))
     close(scale * scaled.local_model(scale * X, omega), one.local_model(X, omega))
 
@@ -251,7 +260,8 @@ def test_newton_gives_up_rather_than_guess():
 def team(kind):
     """Two agents and their server, after one round with a sync."""
     if kind == "score":
-        agents, server = [fedpob.Agent(u, D=-1) for u in (I2, 2 * I2)], fedpob.Server(2)
+        agents = [fedpob.Agent(u, D=-1) for u in (I2, 2 * I2)]
+        server = fedpob.Server(2)
     else:
         agents = [fedpob.PrefAgent(u, [0.1, 0], duels="all") for u in (I2, 2 * I2)]
         server = fedpob.PrefServer(2)
@@ -283,7 +293,8 @@ def test_an_upload_is_sent_once(kind):
 
 
 def test_one_request_makes_every_agent_upload():
-    agents, server = [fedpob.Agent([E1], D=inf), fedpob.Agent([E2], D=-1)], fedpob.Server(2)
+    agents = [fedpob.Agent([E1], D=inf), fedpob.Agent([E2], D=-1)]
+    server = fedpob.Server(2)
     assert fedpob.play_round(1, agents, server, lambda *_: 1).exchanges == 1
     close(server.W_sync, I2)
 
@@ -344,7 +355,8 @@ def test_the_file_works_when_copied_out_alone(tmp_path):
 
 FINITE = "must be finite and at most 1e100 in size"
 MATRIX, SQUARE, PAIR = (f"must be an array of shape {s}" for s in ("(any, any)", "(2, 2)", "(2,)"))
-WHOLE, ROW = "must be a whole number of at least", "the row must be a whole number from 0 to 1"
+WHOLE = "must be a whole number of at least"
+ROW = "the row must be a whole number from 0 to 1"
 SINGULAR = "V is not positive definite: lam is too small, or W_sync is not a sum of outer products"
 
 BAD_SETTINGS = [
@@ -417,8 +429,11 @@ def refused(call, message, *parties):
     assert_equal([vars(party) for party in parties], before)
 
 
-Z, UP, DOWN = np.zeros(2), fedpob.Upload, fedpob.Broadcast
-PREF_UP, PREF_DOWN = fedpob.PrefUpload, fedpob.PrefBroadcast
+Z = np.zeros(2)
+UP = fedpob.Upload
+DOWN = fedpob.Broadcast
+PREF_UP = fedpob.PrefUpload
+PREF_DOWN = fedpob.PrefBroadcast
 BAD_CALLS = [
     ("score", "select", (0,), f"t {WHOLE} 1, not 0"),
     ("score", "observe", (0, 0, 1), f"t {WHOLE} 1, not 0"),

@@ -52,7 +52,8 @@ def check_scores(U, N, T, lam=1.0, D=1.0, score=lambda t, a, p: p % 5 / 5):
 
     agents[0].download(T, server.aggregate([agent.upload() for agent in agents]))
     span = np.linalg.qr(U.T)[0]  # the oracle works in the pool's span, where it is cheap
-    X, y = X.reshape(-1, U.shape[1]) @ span, [s for r in rounds for s in r.feedback.values()]
+    X = X.reshape(-1, U.shape[1]) @ span
+    y = [s for r in rounds for s in r.feedback.values()]
     mean, bonus = agents[0].ucb()
     assert_allclose(mean, U @ span @ oracles.ridge(X, y, lam), rtol=1e-6, atol=1e-12)
     assert_allclose(bonus, 0.3 * oracles.widths(U @ span, X, lam), rtol=1e-6)
@@ -60,7 +61,7 @@ def check_scores(U, N, T, lam=1.0, D=1.0, score=lambda t, a, p: p % 5 / 5):
 
 
 def check_duels(U, N, T, outcome, lam=1.0):
-    """Every line 6 must be solved: its residual is the gradient less the dual (claim 5)."""
+    """Every line 6 must be solved: its residual is the gradient less the dual (claim 10)."""
     d = U.shape[1]
     settings = {"lam": lam, "kappa_mu": N, "duels": "all", "self_duels": False}
     theta0 = fedpob.initial_theta(d, np.random.default_rng(0))
