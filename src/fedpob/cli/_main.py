@@ -48,7 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(message: str, code: int) -> int:
-    print(f"fedpob: {message}", file=sys.stderr)
+    line = message.replace("\n", "\\n")  # a file's name may hold a line break
+    print(f"fedpob: {line}", file=sys.stderr)
     return code
 
 

@@ -44,7 +44,8 @@ def _optimize(args: Namespace) -> None:
         options |= {"embeddings": embedder_from(args, store), "store": store, "out": args.out}
         run = live.optimize(model_from(args), examples, pools or None, test=test, **options)
     if args.dry_run:
-        return print_estimate(args, run, [p for pool in pools for p in pool.prompts], examples)
+        prompts = [prompt for pool in pools for prompt in pool.prompts]
+        return print_estimate(args, run, prompts, examples, args.start)
     run["table"] = "+".join(file.stem for file in files) or "pool"
     tasks.write_text(args.out / "optimize.json", document(run))
     print(document(run) if args.json else _report(run), end="")

@@ -3,33 +3,35 @@
 from argparse import Namespace
 from pathlib import Path
 
-from fedpob import live, tasks
 from fedpob._checks import check_integer
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import add_cost_flags, add_model_flags, model_from, spent, store_from
 from fedpob.cli._parser import Command, flag_group
-from fedpob.cli._task import add_column_flags, add_start_flags, examples_from, guard, start_from
-from fedpob.live._pools import TRIES
-from fedpob.live._splits import split
+from fedpob.cli._task import add_column_flags, add_start_flags, examples_from, start_from
+from fedpob.live._pool_files import save_pool
+from fedpob.live._pools import TRIES, make_pool
+from fedpob.live._splits import kept_demonstrations
 
 
 def _pool(args: Namespace) -> None:
     start = start_from(args)
     if not (args.examples or start):
         raise ValueError("give --examples, --start or both")
+    size = check_integer("--size", args.pool_size, 2)
+    model = model_from(args)
     shown = []
-    if args.examples:  # the rows that `optimize` keeps out of its test split
-        shown = split(examples_from(args, args.examples), [], 1, args.seed, True).demonstrations
-    target, model = guard(args.out / "pool.csv", args.examples), model_from(args)
+    if args.examples:
+        examples = examples_from(args, args.examples)
+        shown = kept_demonstrations(examples, args.seed, args.out, save=not args.dry_run)
     if args.dry_run:
-        return print_estimate(
-            args, {"pool": TRIES * check_integer("--size", args.pool_size, 2)}, [], shown
-        )
+        print_estimate(args, {"pool": TRIES * size}, [], shown, start)
+        return
+
     with store_from(args) as store:
-        how = {"start": start, "seed": args.seed, "store": store}
-        prompts = live.make_pool(model, shown, args.pool_size, **how)
-    tasks.write_csv(target, ["prompt"], [[prompt] for prompt in prompts])
-    print(f"Wrote {len(prompts)} prompts to {target}\n{spent(store.usage())}")
+        prompts = make_pool(model, shown, size, start=start, seed=args.seed, store=store)
+    target = save_pool(args.out, prompts)
+    print(f"Wrote {len(prompts)} prompts to {target}")
+    print(spent(store.usage()))
 
 
 def add_command(command: Command) -> None:

@@ -66,7 +66,7 @@ def notice_file_name(prompt: str | None, flag: str, file_flag: str) -> None:
 
 def read_prompt(path: Path) -> str:
     """A whole file as one prompt, without the blank space around it."""
-    prompt = path.read_text("utf-8-sig").strip()
+    prompt = tasks.read_text(path).strip()
     if not prompt:
         raise ValueError(f"{path} is empty")
     return prompt

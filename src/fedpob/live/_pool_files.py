@@ -22,30 +22,30 @@ def save_pool(out: Path, prompts: Sequence[str]) -> Path:
     with locked(out), tempfile.TemporaryDirectory(prefix=".", dir=out) as folder:
         draft = Path(folder) / "pool.csv"
         write_csv(draft, ["prompt"], [[prompt] for prompt in prompts])
-        new = _digest(draft)
+        new = digest(draft)
         for target in numbered(out, "pool", ".csv"):
-            old = _digest(target)
+            old = digest(target)
             if old in (None, new, read_note(target).get("written")):
                 break
             _log.warning("kept %s, which was edited or is not a pool that we wrote", target)
         if old != new:
-            _set_aside(target.with_suffix(".npy"))
+            set_aside(target.with_suffix(".npy"))
             draft.replace(target)
         write_note(target, {"written": new})
     return target
 
 
-def _digest(path: Path) -> str | None:
+def digest(path: Path) -> str | None:
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None
 
 
-def _set_aside(embeddings: Path) -> None:
-    """Move the embeddings of an earlier pool to where no reader takes them for this one's."""
+def set_aside(embeddings: Path) -> None:
+    """Move embeddings to where no reader takes them for those of the file beside them."""
     if embeddings.exists():
         names = numbered(embeddings.parent, f"{embeddings.stem}-old", ".npy")
         aside = next(name for name in names if not name.exists())
         embeddings.rename(aside)
-        _log.warning("%s was made for other prompts, and is now %s", embeddings, aside.name)
+        _log.warning("moved the earlier %s to %s", embeddings, aside.name)
 
 
 def numbered(folder: Path, stem: str, suffix: str) -> Iterator[Path]:
@@ -60,7 +60,7 @@ def locked(out: Path) -> Iterator[None]:
     """One process at a time. SQLite's lock works on every system, and dies with its process."""
     out.mkdir(parents=True, exist_ok=True)
     try:
-        with closing(sqlite3.connect(out / ".lock", timeout=600)) as lock:
+        with closing(sqlite3.connect(out / ".fedpob.lock", timeout=600)) as lock:
             lock.execute("BEGIN EXCLUSIVE")
             yield
     except sqlite3.Error as error:
