@@ -154,6 +154,8 @@ def _published(doc: Any) -> Any:
     match doc:
         case {"prompts_set": dict(scores)}:  # APOHF's results
             return [{"prompt": p, str(doc.get("gpt", "score")): s} for p, s in scores.items()]
+        case {"format": _, "prompts": list(prompts), "outcomes": list()}:  # a pool, with no means
+            return [{"prompt": prompt} for prompt in prompts]
         case {"paraphrases": dict(rows)}:  # Multi-Prompt
             return [_published(row) for row in rows.values()]
         case {"template": prompt, "accs": dict(scores)}:
@@ -309,6 +311,14 @@ def read_tables(path: str | Path, *, prompt_column: str | None = None) -> list[T
         _notice(f"{path}: passed over what is no score table: {some}")
     uses = Counter(table.name for _, table in found)
     return [t if uses[t.name] == 1 else replace(t, name=f"{file}/{t.model}") for file, t in found]
+
+
+def read_cells(path: str | Path) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of a file with a "prompt" heading, every cell as text."""
+    sheet = sheets._read(Path(path), lambda names: "prompt" in names, _published)
+    if not sheet.columns:
+        raise _lacks(sheet, "a column 'prompt'")
+    return sheet.columns, [[sheet.text(row, cell) for cell in row[1]] for row in sheet.rows]
 
 
 def _prompt_sheet(path: Path, given: str | None, usual: Sequence[str]) -> _Sheet:

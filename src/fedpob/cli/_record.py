@@ -2,13 +2,15 @@
 
 import logging
 from argparse import Namespace
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from fedpob import live, llm, tasks
+from fedpob import Array, llm, tasks
+from fedpob._grading import Grader
+from fedpob._plugins import is_plugin
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import (
     add_cost_flags,
@@ -19,57 +21,106 @@ from fedpob.cli._models import (
     store_from,
 )
 from fedpob.cli._parser import Command, flag_group
-from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, guard, scoring_from
+from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, scoring_from
+from fedpob.live._inputs import progress_bar, skipped_inputs
+from fedpob.live._pool_files import digest
+from fedpob.live._score_files import Recording, save_recording
+from fedpob.live._scoring import Scorer
 from fedpob.live._splits import split
+from fedpob.store import Store
+from fedpob.tasks import Example, Pool
 
 _log = logging.getLogger("fedpob")
 
 
 def _record(args: Namespace) -> None:
-    examples, model = examples_from(args, args.examples), model_from(args)
-    if args.validation_size is not None:
-        examples = split(examples, [], args.validation_size, 0, False).validation
+    given = examples_from(args, args.examples)
+    given_test = examples_from(args, args.test) if args.test else []
+    examples, test = _chosen(args, given, given_test)
     pool = tasks.read_pool(
         args.prompts, embeddings=args.embeddings, prompt_column=args.prompt_column
     )
-    target, columns = guard(args.out / f"{args.prompts.stem}.csv", args.examples), {}
-    with suppress(ValueError, OSError):  # keep what other models scored on this pool
-        columns = {
-            t.model: t.scores for t in tasks.read_tables(target) if t.prompts == pool.prompts
-        }
-    if not columns:
-        guard(target, args.prompts)
+    scoring = scoring_from(args)
+    grader = Grader(scoring["metric"], given + given_test, scoring["paper"])
+    for line in grader.advice():
+        _log.warning("%s", line)
+    model = model_from(args)
+    calls = len(pool.prompts) * len(examples + test)
     if args.dry_run:
-        return print_estimate(
-            args, {"scoring": len(pool.prompts) * len(examples)}, pool.prompts, examples
-        )
+        print_estimate(args, {"scoring": calls}, pool.prompts, examples + test)
+        return
+
     with store_from(args) as store:
-        U, embedder = pool.embeddings, embedder_from(args, store)
-        if embedder or (U is None and find_spec("sentence_transformers")):
-            U = (embedder or llm.embed)(pool.prompts)
-        scores = live.record(model, pool.prompts, examples, store=store, **scoring_from(args))
-    columns[model.name] = scores.round(6)
-    rows = zip(pool.prompts, *(column.tolist() for column in columns.values()), strict=True)
-    tasks.write_csv(target, ["prompt", *columns], list(rows))
-    if U is None:
-        _log.warning('wrote no embeddings: pip install ".[models]", or give --embedding-url')
-    else:
-        np.save(target.with_suffix(".npy"), U.astype(np.float32))
+        scorer = Scorer(model, store, grader, args.template, args.role)
+        U = _embeddings(args, pool, store)  # first, since it is cheap and may fail
+        with progress_bar(calls, "call") as bar:
+            outcomes = scorer.table(pool.prompts, examples + test, bar.update)
+        scorer.finish()
+    method = _method(args, scoring["metric"])
+    recording = Recording(model.name, pool.prompts, U, examples, outcomes, method, args.max_tokens)
+    table, outcome_table = save_recording(args.out, args.prompts.stem, recording)
+
+    scores = recording.scores
     spread = f"best {scores.max():.3f}, median {np.median(scores):.3f}, worst {scores.min():.3f}"
     print(f"Scored {len(scores)} prompts on {len(examples)} examples: {spread}")
-    print(f"{spent(store.usage())}\nWrote {target}")
+    print(spent(store.usage()))
+    print(f"Wrote {table}")
+    print(f"Each prompt's outcomes on {outcomes.shape[1]} examples are in {outcome_table}")
+
+
+def _chosen(
+    args: Namespace, examples: list[Example], test: list[Example]
+) -> tuple[list[Example], list[Example]]:
+    """The examples of the table, and those of the test that are not among them."""
+    gone = skipped_inputs(args.skip, examples + test)
+    parts = split(examples, test, args.validation_size, 0, demonstrate=False)
+    chosen = [example for example in parts.validation if example.input not in gone]
+    if not chosen:
+        raise ValueError("--skip leaves no example")
+    return chosen, [example for example in parts.test if example.input not in gone]
+
+
+def _embeddings(args: Namespace, pool: Pool, store: Store) -> Array | None:
+    embed = embedder_from(args, store)
+    if embed is not None:
+        return np.asarray(embed(pool.prompts))
+    if pool.embeddings is not None:
+        return pool.embeddings
+    if find_spec("sentence_transformers"):
+        return llm.embed(pool.prompts)
+    _log.warning('writing no embeddings: pip install ".[models]", or give --embedding-url')
+    return None
+
+
+def _method(args: Namespace, metric: str) -> dict[str, Any]:
+    """How the replies were asked for and scored."""
+    if is_plugin(metric):  # the user's own may have been edited, or moved, since the last run
+        file, _, name = metric.rpartition(":")
+        metric = f"{name} {digest(Path(file))}"
+    return {
+        "metric": metric,
+        "paper": args.paper_metric,
+        "template": args.template,
+        "role": args.role,
+    }
 
 
 def add_command(command: Command) -> None:
     parser = command(
         "record",
         _record,
-        "score a whole pool into a table for fedpob replay",
+        "score a whole pool into tables for fedpob replay",
         "fedpob record --examples qa.csv --prompts pool.txt --model google/flan-t5-base",
     )
     add_argument = flag_group(parser, "the task")
     add_argument(
         "--examples", metavar="FILE", type=Path, required=True, help="inputs and their answers"
+    )
+    add_argument(
+        "--test",
+        metavar="FILE",
+        type=Path,
+        help="more examples, for the outcome table but not for the table's means",
     )
     add_argument(
         "--prompts",
