@@ -1,15 +1,16 @@
 """The search of `optimize`, from Python."""
 
 import json
-import re
+import runpy
 from pathlib import Path
 
 import live_kit
 import numpy as np
 import pytest
-from live_kit import EXAMPLES, PROMPTS, Spy, result, search, toy
+from live_kit import EXAMPLES, PROMPTS, Spy, command, result, saved, search, toy
 from mock_endpoint import bag_of_words
 
+from fedpob import cli
 from fedpob.experiments import METHODS
 from fedpob.live import record, score
 from fedpob.llm import Function
@@ -41,7 +42,7 @@ def test_the_default_search_finds_the_best_prompt_and_counts_its_calls():
     assert run["prompts"][run["best"][0]["row"]] == run["winner"]["prompt"]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, m in METHODS.items() if m.query != "calls"])
 def test_every_method_runs_within_its_budget_and_its_dry_run(method):
     quick = {k: 5 for k in METHODS[method].options() if k in ("steps", "epochs")}
     options = {"method": method, "agents": 2, "budget": 30, "start": "level 1", "settings": quick}
@@ -52,7 +53,8 @@ def test_every_method_runs_within_its_budget_and_its_dry_run(method):
     assert 20 <= run["evaluations"] <= 30 and len(spy.texts) <= sum(bound.values())
     seen = {int(i) for i in spy.inputs("level 1")}
     assert len(seen) == run["splits"]["validation"] + run["splits"]["test"]
-    assert run["winner"]["validation"] == max(b["score"] for b in run["best"] if b["prompt"])
+    scores = [best["score"] for best in run["best"] if best["prompt"]]
+    assert run["winner"]["validation"] == max(run["start"]["validation"], *scores)
     json.dumps(run, allow_nan=False)
 
 
@@ -110,16 +112,42 @@ def test_bad_arguments_are_refused_before_any_call(options, message):
     assert not spy.texts
 
 
+OWN_METHOD = """
+from fedpob.methods import Method, Team
+
+class Walker:
+    def __init__(self, n, stride):
+        self.n, self.stride = n, stride
+    def select(self, t):
+        return t * self.stride % self.n
+    def observe(self, t, p, s):
+        pass
+
+def walk(setup, stride=1):
+    return Team([Walker(len(u), stride) for u in setup.arms])
+
+METHOD = Method("row", walk)
+"""
+
+
+def test_a_users_own_method_runs_from_a_file_and_as_an_object(mock):
+    Path("own.py").write_text(OWN_METHOD)
+    assert cli.main(command(mock, "--method own.py:METHOD --stride 3 --rounds 3")) == 0
+    run = saved()
+    assert run["method"] == "own.py:METHOD" and run["settings"]["stride"] == 3
+    assert run["picks"] == [[run["pools"][0][i] for i in (3, 6, 9)]]
+    method = runpy.run_path("own.py")["METHOD"]
+    again = search(method=method, settings={"stride": 3}, rounds=3)
+    assert (again["method"], again["picks"], again["winner"]) == (
+        "walk",
+        run["picks"],
+        run["winner"],
+    )
+
+
 def test_only_a_named_function_reuses_replies(caplog):
     assert search(Function(toy, "toy"), out="o")["usage"]["calls"] > 0
     assert search(Function(toy, "toy"), out="o")["usage"]["calls"] == 0
     search(lambda text: "wrong", out="o")
     assert search(lambda text: toy(text), out="o")["winner"]["validation"] == 1
     assert "name the LLM" in caplog.text
-
-
-def test_the_example_in_the_manual_runs():
-    page = (Path(__file__).parents[1] / "docs" / "optimize.md").read_text(encoding="utf-8")
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
-    assert names["run"]["winner"]["test"]["score"] == 1

@@ -10,6 +10,7 @@ from live_kit import EXAMPLES, Spy, search, toy
 from fedpob import tasks
 from fedpob.live import score
 from fedpob.live._splits import kept_demonstrations, split
+from fedpob.llm import Function
 
 isolated = live_kit.isolated
 mock = live_kit.mock
@@ -90,6 +91,20 @@ def test_deleting_adding_and_reordering_rows_moves_no_other_row(tmp_path):
     assert more[:2] == before[:2] and more.test[:120] == before.test
     assert inputs_of(more.test[120:]) < inputs_of(rows_of(range(300, 340)))
     assert len(more.test) == 140
+
+
+@pytest.mark.parametrize("part", range(3))
+def test_deleting_one_row_of_300_buys_next_to_nothing(part, tmp_path):
+    rows = rows_of(range(300))
+    options = {"prompts": None, "pool_size": 12, "start": "level 1", "out": "o"}
+    first = search(Function(toy, "toy"), rows, **options)
+    rows.remove(split(rows, None, 50, 0, True, tmp_path / "o", save=False)[part][0])
+    again = search(Function(toy, "toy"), rows, **options)
+    assert (
+        again["prompts"] == first["prompts"]
+        and again["winner"]["prompt"] == first["winner"]["prompt"]
+    )
+    assert first["usage"]["calls"] > 500 and again["usage"]["calls"] == 0
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -17,11 +17,12 @@ from fedpob.cli._pool import add_command as add_pool
 from fedpob.cli._record import add_command as add_record
 from fedpob.cli._released import released_flags
 from fedpob.cli._replay import add_command as add_replay
+from fedpob.cli._score import add_command as add_score
 from fedpob.cli._settings import add_settings
 from fedpob.cli._terminal import safe_output
 from fedpob.cli._verify import add_command as add_verify
 
-_COMMANDS = (add_replay, add_optimize, add_pool, add_record, add_paper, add_verify)
+_COMMANDS = (add_replay, add_optimize, add_score, add_pool, add_record, add_paper, add_verify)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     with safe_output():
         logging.basicConfig(format="fedpob: %(message)s")
         try:
-            args = _parser(words).parse_args(words)
+            args = parse(words)
             return int(args.run(args) or 0)
         except BrokenPipeError:  # the reader, such as `head`, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -45,6 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             if sys.stderr.isatty():
                 print(file=sys.stderr)  # leave the line where the terminal echoed ^C
             return _fail("interrupted", 130)
+
+
+def parse(words: list[str]) -> argparse.Namespace:
+    return _parser(words).parse_args(words)
 
 
 def _fail(message: str, code: int) -> int:

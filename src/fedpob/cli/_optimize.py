@@ -2,10 +2,11 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from fedpob import live, tasks
+from fedpob import tasks
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import (
     add_cost_flags,
@@ -16,76 +17,104 @@ from fedpob.cli._models import (
     store_from,
 )
 from fedpob.cli._parser import Command, flag_group, parse_scale
-from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, guard, scoring_from
+from fedpob.cli._task import (
+    add_column_flags,
+    add_scoring_flags,
+    add_start_flags,
+    examples_from,
+    scoring_from,
+    start_from,
+)
 from fedpob.experiments import METHODS
-from fedpob.live._optimize import Run, document
-from fedpob.tasks import printable
+from fedpob.live._bounds import most_calls
+from fedpob.live._job import Job
+from fedpob.live._optimize import run
+from fedpob.live._saving import document
+from fedpob.live._session import Session, open_session
+
+# The flags that are arguments of `optimize` as they stand.
+_PLAIN = (
+    *("method", "settings", "agents", "shared", "rounds", "budget", "calls", "seed"),
+    *("validation_size", "pool_size", "judge", "criterion", "btl_scale", "out", "dry_run", "skip"),
+)
+_ROOM_TO_WRITE = 256  # a tight --max-tokens suits short answers, but not prompts or verdicts
 
 
 def _optimize(args: Namespace) -> None:
-    files, vectors = args.prompts or [], args.embeddings or []
-    if vectors and len(vectors) != len(files):
-        raise ValueError("give one --embeddings for each --prompts")
-    pools = [
-        tasks.read_pool(file, embeddings=npy, prompt_column=args.prompt_column)
-        for file, npy in zip(files, vectors or [None] * len(files), strict=True)
-    ]
-    examples = examples_from(args, args.examples, labelled=not args.judge)
-    test = examples_from(args, args.test) if args.test else None
-    if not pools:
-        guard(args.out / "pool.csv", args.examples, args.test)
-    plain = "start validation_size method settings agents shared rounds budget seed judge criterion"
-    options = {name: getattr(args, name) for name in plain.split()} | scoring_from(args)
-    options |= {"btl_scale": args.btl_scale, "pool_size": args.pool_size, "dry_run": args.dry_run}
-    # A tight --max-tokens suits short answers, but not the writing of prompts or verdicts.
-    options["writer"] = model_from(args, args.writer_model, 256)
-    options["judge_llm"] = model_from(args, args.judge_model, 256)
+    with session_from(args) as session:
+        if args.dry_run:
+            return _estimate(args, session)
+        record, report, files = run(session)
+    if args.json:
+        print(document(record), end="")
+    else:
+        gap = "\n" if "teams" in record else ""  # the bill is for all of them
+        print(report + gap + spent(record["usage"]))
+    print(f"Saved {', '.join(map(str, files))}", file=sys.stderr)
+
+
+def _estimate(args: Namespace, session: Session) -> None:
+    plan = session.plan
+    prompts = [prompt for pool in plan.pools for prompt in pool.prompts]
+    examples = [example for team in session.teams for example in team.splits.validation]
+    print_estimate(args, most_calls(plan, session.teams), prompts, examples, plan.job.start)
+
+
+@contextmanager
+def session_from(args: Namespace) -> Iterator[Session]:
+    """Read every file that the flags name, and open the store."""
+    options = {name: getattr(args, name) for name in _PLAIN}
+    options |= scoring_from(args, _first_of_one_metric(args))
+    options["start"] = start_from(args)
+    options["prompts"] = _pools(args) or None
+    names = _team_names(args.examples)
+    examples = [examples_from(args, path, labelled=not args.judge) for path in args.examples]
+    options["examples"] = dict(zip(names, examples, strict=True))
+    if args.test:
+        options["test"] = [examples_from(args, path) for path in args.test]
+
+    options["llm"] = model_from(args)
+    options["writer"] = model_from(args, args.writer_model, _ROOM_TO_WRITE)
+    if args.judge or args.judge_model:
+        options["judge_llm"] = model_from(args, args.judge_model, _ROOM_TO_WRITE)
+    options["table"] = "+".join(path.stem for path in args.prompts) or "pool"
+    options["files"] = [*args.examples, *args.test, *args.prompts, args.start_file]
+    options["typed"] = getattr(args, "given", {})
     with store_from(args) as store:
-        options |= {"embeddings": embedder_from(args, store), "store": store, "out": args.out}
-        run = live.optimize(model_from(args), examples, pools or None, test=test, **options)
-    if args.dry_run:
-        prompts = [prompt for pool in pools for prompt in pool.prompts]
-        return print_estimate(args, run, prompts, examples, args.start)
-    run["table"] = "+".join(file.stem for file in files) or "pool"
-    tasks.write_text(args.out / "optimize.json", document(run))
-    print(document(run) if args.json else _report(run), end="")
-    saved = [args.out / "optimize.json", *[args.out / "pool.csv"] * (not pools)]
-    print(f"Saved {' and '.join(map(str, saved))}", file=sys.stderr)
+        job = Job(**options, embeddings=embedder_from(args, store), store=store)
+        with open_session(job) as session:
+            yield session
 
 
-def _report(run: Run) -> str:
-    def row(name: str, validation: float | None, test: Any, sign: str = "") -> str:
-        seen = "" if validation is None else f"{validation:.3f}"
-        unseen = (
-            "{score:{0}.3f}  ({low:{0}.3f} to {high:{0}.3f})".format(sign, **test) if test else ""
-        )
-        return f"{name:17}{seen:19}{unseen}".rstrip()
+def _first_of_one_metric(args: Namespace) -> Path:
+    """Teams work on one task, so their files must not imply different metrics."""
+    paths: list[Path] = args.examples
+    if not args.metric and len({tasks.default_metric(path) for path in paths}) > 1:
+        raise ValueError("these files of examples have different default metrics: give --metric")
+    return paths[0]
 
-    winner, start, gain, sizes = run["winner"], run["start"], run["gain"], run["splits"]
-    lines = ["Best prompt:", *(f"  {printable(line)}" for line in winner["prompt"].split("\n")), ""]
-    if winner["validation"] is not None or winner["test"]:
-        test = f"test ({sizes['test']}), 95% interval" if sizes["test"] else ""
-        lines.append(
-            f"{run['metric']:17}{'validation ({validation})'.format(**sizes):19}{test}".rstrip()
-        )
-        lines.append(row("best prompt", winner["validation"], winner["test"]))
-        if start:
-            lines.append(row("starting prompt", start["validation"], start["test"]))
-        if gain:
-            unclear = "  no clear gain" * (gain["low"] <= 0)
-            lines.append(row("gain", None, gain, "+") + unclear)
-        advice = "trust the test score" if sizes["test"] else "there is no test split to check it"
-        lines.append(f"The best prompt's validation score is optimistic: {advice}.")
-        if start and "duels" not in run and start["validation"] >= winner["validation"]:
-            lines.append("The search found nothing better than your starting prompt: keep that.")
-        lines.append("")
-    search = "Search: {method}, {agents} agent(s), {rounds} rounds, {evaluations} evaluations"
-    lines.append(search.format(**run))
-    if "duels" in run:
-        lines.append(
-            "Duels: {verdicts} judged, {skips} skipped, {ties} tied".format(**run["duels"])
-        )
-    return "\n".join([*lines, spent(run["usage"]), ""])
+
+def _pools(args: Namespace) -> list[tasks.Pool]:
+    vectors = args.embeddings or [None] * len(args.prompts)
+    if len(vectors) != len(args.prompts):
+        raise ValueError("give one --embeddings for each --prompts")
+    return [
+        tasks.read_pool(path, embeddings=npy, prompt_column=args.prompt_column)
+        for path, npy in zip(args.prompts, vectors, strict=True)
+    ]
+
+
+def _team_names(paths: list[Path]) -> list[str]:
+    """Each file's stem, after as many of its folders as it takes to tell the teams apart."""
+    whole = [path.resolve() for path in paths]
+    if len(set(whole)) < len(whole):
+        raise ValueError("each --examples is a team with its own examples, but a file came twice")
+    parts = [(*path.absolute().parts[1:-1], path.stem) for path in paths]
+    for depth in range(1, max(map(len, parts)) + 1):
+        names = ["-".join(own[-depth:]) for own in parts]
+        if len({name.casefold() for name in names}) == len(names):
+            return names
+    return [f"{path.stem}-{i}" for i, path in enumerate(paths, 1)]
 
 
 def add_command(command: Command) -> None:
@@ -94,13 +123,15 @@ def add_command(command: Command) -> None:
         _optimize,
         "find the best prompt for your task against a live LLM",
         """
-        fedpob optimize --examples qa.csv --prompts pool.txt --model google/flan-t5-base
+        fedpob optimize --examples qa.csv --prompts pool.txt --model google/flan-t5-base --calls 500
         fedpob optimize --examples qa.xlsx --start "Answer briefly." --model NAME --base-url URL
+        fedpob optimize --examples a.csv --examples b.csv --prompts p.txt --model NAME --calls 500
         fedpob optimize --examples inputs.csv --prompts pool.txt --model NAME --judge human
         """,
         list(METHODS),
     )
     _add_task_flags(parser)
+    add_start_flags(parser)
     add_scoring_flags(parser)
     add_column_flags(parser)
     _add_search_flags(parser)
@@ -115,12 +146,20 @@ def add_command(command: Command) -> None:
 
 def _add_task_flags(parser: ArgumentParser) -> None:
     add = flag_group(parser, "the task")
-    add("--examples", metavar="FILE", type=Path, required=True, help="inputs and their answers")
+    add(
+        "--examples",
+        metavar="FILE",
+        type=Path,
+        action="append",
+        required=True,
+        help="inputs and their answers; repeat for one per team",
+    )
     add(
         "--prompts",
         metavar="FILE",
         type=Path,
         action="append",
+        default=[],
         help="a pool; repeat for one per agent; omit to have one written",
     )
     add(
@@ -134,7 +173,9 @@ def _add_task_flags(parser: ArgumentParser) -> None:
         "--test",
         metavar="FILE",
         type=Path,
-        help="examples for the final score (default: held out of --examples)",
+        action="append",
+        default=[],
+        help="examples for the final score, one file per team (default: held out of --examples)",
     )
     add(
         "--validation-size",
@@ -150,16 +191,22 @@ def _add_task_flags(parser: ArgumentParser) -> None:
         default=100,
         help="prompts to write when there is no --prompts (default: 100)",
     )
-    add("--start", metavar="TEXT", help="your own prompt, to paraphrase and to compare with")
     add("--seed", metavar="N", type=int, default=0, help="fixes every random choice (default: 0)")
 
 
 def _add_search_flags(parser: ArgumentParser) -> None:
     add = flag_group(parser, "the search")
     add(
+        "--calls",
+        metavar="N",
+        type=int,
+        help="race the pool, on at most N LLM calls for each agent's search",
+    )
+    add(
         "--method",
         metavar="M",
-        help=f"one of {', '.join(METHODS)} (default: fedpob-plus; with --judge, fedpob-pref-plus)",
+        help=f"one of {', '.join(METHODS)}, or your own as FILE.py:NAME "
+        "(default: fedpob-plus; with --calls, fedpob-race; with --judge, fedpob-pref-plus)",
     )
     add("--rounds", metavar="N", type=int, default=50, help="rounds per agent (default: 50)")
     add(

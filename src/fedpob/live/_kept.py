@@ -1,5 +1,6 @@
 """The small JSON files in which a folder of results remembers earlier runs."""
 
+import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import TypeVar
 from fedpob.tasks import write_text
 
 FORMAT = 1  # see docs/optimize.md
+SPLITS_FILE = "splits.json"
+WRITTEN_FILE = "written.json"
+STEPS_FILE = "steps.json"
 _Entry = TypeVar("_Entry")
 
 
@@ -29,3 +33,8 @@ def read_kept(path: Path, entry: Callable[..., _Entry]) -> list[_Entry]:
 
 def write_kept(path: Path, entries: Sequence[Mapping[str, object]]) -> None:
     write_text(path, json.dumps({"format": FORMAT, "entries": entries}) + "\n")
+
+
+def digest(value: object) -> str:
+    """A short name for a value, by which an entry knows it again."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -16,10 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob._checks import check_integer
-from fedpob.live._kept import read_kept, write_kept
+from fedpob.live._kept import SPLITS_FILE, read_kept, write_kept
 from fedpob.tasks import Example
 
-SPLITS_FILE = "splits.json"
 _SHUFFLE_STREAM = 8
 _log = logging.getLogger("fedpob")
 

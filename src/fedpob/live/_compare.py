@@ -1,0 +1,84 @@
+"""Score given prompts on the same examples, and compare each with the first."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedpob._grading import Grader
+from fedpob.live._assess import mean_of
+from fedpob.live._inputs import (
+    LLM,
+    Examples,
+    Metric,
+    as_examples,
+    as_model,
+    as_pool,
+    open_store,
+    progress_bar,
+    without_skipped,
+)
+from fedpob.live._intervals import NO_GAIN, interval, paired_gain
+from fedpob.live._records import Compared, Mean
+from fedpob.live._scoring import TEMPLATE, Outcome, Scorer
+from fedpob.store import Store
+from fedpob.tasks import Example
+
+_log = logging.getLogger("fedpob")
+
+
+def compare(
+    llm: LLM,
+    prompts: Sequence[str],
+    examples: Examples,
+    *,
+    metric: Metric = "exact",
+    paper: bool = False,
+    template: str = TEMPLATE,
+    role: str = "user",
+    skip: Sequence[str] = (),
+    store: Store | None = None,
+) -> list[Compared]:
+    """Each prompt's score and its paired gain over the first, with 95% intervals."""
+    rows = as_examples(examples)
+    with open_store(store) as store:
+        scorer = Scorer(as_model(llm, store), store, Grader(metric, rows, paper), template, role)
+        results = compare_with(scorer, as_pool(prompts).prompts, prepare(scorer, rows, skip))
+        scorer.finish()
+    return results
+
+
+def prepare(scorer: Scorer, examples: list[Example], skip: Sequence[str]) -> list[Example]:
+    """The examples to score. It says what looks wrong with them, and makes no call."""
+    left = without_skipped(skip, examples)
+    if not left:
+        raise ValueError("there are no examples to score on")
+    for line in scorer.grader.advice():
+        _log.warning("%s", line)
+    return left
+
+
+def compare_with(scorer: Scorer, prompts: Sequence[str], examples: list[Example]) -> list[Compared]:
+    cases = [(prompt, example) for prompt in prompts for example in examples]
+    with progress_bar(len(cases), "call") as bar:
+        outcomes = scorer.outcomes(cases, bar.update)
+    n = len(examples)
+    scores = np.reshape([outcome.score for outcome in outcomes], (-1, n))
+    results: list[Compared] = []
+    for i, prompt in enumerate(prompts):
+        gain = None
+        if i > 0:
+            gain = NO_GAIN.copy() if prompt == prompts[0] else paired_gain(scores[i] - scores[0])
+        classes = _by_class(scorer.grader, outcomes[i * n : (i + 1) * n])
+        score = interval(scores[i])
+        results.append({"prompt": prompt, "score": score, "gain": gain, "classes": classes})
+    return results
+
+
+def _by_class(grader: Grader, outcomes: Sequence[Outcome]) -> dict[str, Mean]:
+    groups: dict[str, list[Outcome]] = {}
+    for outcome in outcomes:
+        label = grader.label(outcome.example)
+        if label is not None:
+            groups.setdefault(label, []).append(outcome)
+    return {label: mean_of(groups[label]) for label in sorted(groups)}

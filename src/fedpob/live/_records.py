@@ -1,0 +1,84 @@
+"""The parts of a live run's record. docs/optimize.md describes them."""
+
+from typing import NotRequired, TypedDict
+
+from fedpob.experiments import Run
+from fedpob.live._intervals import Interval
+from fedpob.live._refusals import RefusedRow
+
+
+class Tally(TypedDict):
+    verdicts: int
+    skips: int
+    ties: int
+
+
+class Search(Run):
+    """What the method did, when it scored whole prompts."""
+
+    duels: NotRequired[Tally]
+
+
+class About(TypedDict):
+    """What was scored, and how."""
+
+    table: str
+    prompts: list[str]
+    model: str
+    metric: str
+    paper: bool
+    template: str
+    role: str
+    skip: list[str]
+
+
+class Entry(TypedDict):
+    prompt: str
+    validation: float | None
+    test: Interval | None
+
+
+class Standing(TypedDict):
+    """A prompt's place in the search. Only a race gives an interval, and only some a chance."""
+
+    prompt: str
+    validation: float
+    calls: int
+    low: NotRequired[float]
+    high: NotRequired[float]
+    chance: NotRequired[float | None]
+
+
+class Mean(TypedDict):
+    score: float | None  # None if there is no example
+    examples: int
+
+
+class ClassScores(TypedDict):
+    label: str
+    validation: Mean  # the winner's
+    test: Mean
+    start_test: Mean | None
+
+
+class Result(TypedDict):
+    """What one team comes away with."""
+
+    splits: dict[str, int]
+    winner: Entry
+    start: Entry | None
+    gain: Interval | None
+    standings: list[Standing]  # the winner first
+    ties: int  # other prompts with the winner's validation score
+    coverage: dict[str, int]  # prompts "tried", of those in the "pool"
+    classes: list[ClassScores]
+    refusals: list[RefusedRow]
+
+
+class Compared(TypedDict):
+    """One prompt of `compare`."""
+
+    prompt: str
+    score: Interval
+    gain: Interval | None  # over the first prompt
+    classes: dict[str, Mean]

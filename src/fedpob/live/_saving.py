@@ -1,0 +1,90 @@
+"""The files that a run leaves in its output folder."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedpob import experiments
+from fedpob.live._kept import SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
+from fedpob.live._records import Result
+from fedpob.live._scoring import Outcome
+from fedpob.live._team import Team
+from fedpob.tasks import write_csv, write_text
+
+_RECORD = "optimize.json"
+BEST_FILE = "best.txt"
+_REPORT = "report.txt"
+_SCORED = "scored.csv"
+_OUTPUTS = (_RECORD, BEST_FILE, _REPORT, _SCORED, SPLITS_FILE, WRITTEN_FILE, STEPS_FILE)
+
+
+def guard(target: Path, *inputs: Path | None) -> Path:
+    """`target`, if writing it would destroy none of the inputs."""
+    for path in inputs:
+        if path and target.exists() and target.samefile(path):
+            raise ValueError(
+                f"{target} is an input and would be overwritten: give a copy of it, "
+                "or choose another --out"
+            )
+    return target
+
+
+def guard_outputs(folders: Iterable[Path], inputs: Sequence[Path | None]) -> None:
+    for folder in folders:
+        for name in _OUTPUTS:
+            guard(folder / name, *inputs)
+
+
+def save_team(folder: Path, team: Team, result: Result, report: str) -> list[Path]:
+    write_text(folder / BEST_FILE, result["winner"]["prompt"] + "\n")
+    write_text(folder / _REPORT, report)
+
+    # The rows that a reader wants come first: the winner's, then the start's, each test first.
+    test = set(team.splits.test)
+    leaders = [entry["prompt"] for entry in (result["winner"], result["start"]) if entry]
+    prompts = dict.fromkeys([*leaders, *(outcome.prompt for outcome in team.scorer.history)])
+    rank = {prompt: i for i, prompt in enumerate(prompts)}
+    outcomes = sorted(team.scorer.history, key=lambda o: (rank[o.prompt], o.example not in test))
+    splits = ["test" if outcome.example in test else "validation" for outcome in outcomes]
+    save_outcomes(folder / _SCORED, outcomes, splits)
+    return [folder / BEST_FILE, folder / _REPORT, folder / _SCORED]
+
+
+def save_outcomes(path: Path, outcomes: Sequence[Outcome], splits: Sequence[str] = ()) -> None:
+    """A row for each scored example, with the split that it is in if there are `splits`."""
+    header = ["prompt", "row", "input", "reply", "extracted", "target", "score", "note"]
+    rows = [_cells(outcome) for outcome in outcomes]
+    if splits:
+        header.insert(1, "split")
+        for row, split in zip(rows, splits, strict=True):
+            row.insert(1, split)
+    write_csv(path, header, rows)
+
+
+def _cells(outcome: Outcome) -> list[str | float]:
+    example = outcome.example
+    note = ""
+    if outcome.refusal:
+        note = f"refused: {outcome.refusal}"
+    elif outcome.cut:
+        note = "cut by --max-tokens"
+    return [
+        outcome.prompt,
+        example.place,
+        example.input,
+        outcome.reply,
+        outcome.extracted,
+        " | ".join(example.answers),
+        round(outcome.score, 6),
+        note,
+    ]
+
+
+def save_record(folder: Path, run: Mapping[str, Any]) -> Path:
+    write_text(folder / _RECORD, document(run))
+    return folder / _RECORD
+
+
+def document(run: Mapping[str, Any]) -> str:
+    return json.dumps({"format": experiments.FORMAT, "runs": [run]}, allow_nan=False) + "\n"

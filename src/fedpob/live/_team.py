@@ -1,0 +1,122 @@
+"""A team: examples that go into no other team's requests, and the way they are scored."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from fedpob._grading import Grader
+from fedpob.live._inputs import skipped_inputs
+from fedpob.live._job import Plan, TeamData
+from fedpob.live._scoring import Scorer
+from fedpob.live._splits import Splits, split
+from fedpob.llm import Model
+from fedpob.store import Store
+from fedpob.tasks import Example
+
+_log = logging.getLogger("fedpob")
+
+
+@dataclass(eq=False)
+class Team:
+    name: str  # "" if it is the only one
+    folder: Path | None  # for its files
+    splits: Splits
+    scorer: Scorer
+    grader: Grader
+
+    def __post_init__(self) -> None:
+        self._means: dict[str, float] = {}
+
+    @property
+    def labelled(self) -> bool:
+        return all(example.answers for example in self.splits.validation)
+
+    def validate(self, prompt: str) -> float:
+        """The prompt's mean score on the whole validation set."""
+        if prompt not in self._means:
+            self._means[prompt] = float(np.mean(self.scorer.scores(prompt, self.splits.validation)))
+        return self._means[prompt]
+
+    def race_order(self, seed: int) -> list[Example]:
+        """The validation set, shuffled so that adding or deleting a row moves no other."""
+
+        def lot(example: Example) -> bytes:
+            text = f"{seed} {example.input.strip()}"
+            return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+
+        return sorted(self.splits.validation, key=lot)
+
+    def warn(self, message: str) -> None:
+        _log.warning("%s", f"team {self.name}: {message}" if self.name else message)
+
+
+def folder_of(plan: Plan, data: TeamData) -> Path | None:
+    if plan.job.out is None:
+        return None
+    return Path(plan.job.out) / data.name
+
+
+def make_teams(plan: Plan, model: Model, store: Store) -> list[Team]:
+    """Split each team's examples, and say what looks wrong with them. This makes no call."""
+    job = plan.job
+    rows = [[*data.examples, *(data.test or ())] for data in plan.teams]
+    gone = skipped_inputs(job.skip, [example for own in rows for example in own])
+    teams = []
+    for data, own in zip(plan.teams, rows, strict=True):
+        grader = Grader(job.metric, own, job.paper)
+        scorer = Scorer(model, store, grader, job.template, job.role)
+        parts = [[e for e in part if e.input not in gone] for part in _split(plan, data)]
+        team = Team(data.name, folder_of(plan, data), Splits(*parts), scorer, grader)
+        if not team.splits.validation:
+            raise ValueError("--skip leaves no example for the search")
+        if plan.races and len(team.splits.validation) < plan.agents // len(plan.teams):
+            counts = f"{len(team.splits.validation)} example(s) among {plan.agents} agents"
+            raise ValueError(f"a race cannot divide {counts}: use fewer agents")
+        _advise(team, own)
+        if job.start:  # a variable that goes out unfilled is named before a pool is paid for
+            scorer.request(job.start, "")
+        teams.append(team)
+    return teams
+
+
+def _split(plan: Plan, data: TeamData) -> Splits:
+    job = plan.job
+    size = None if plan.races else job.validation_size
+    test = data.test
+    demonstrate = not plan.pools
+    if plan.method.query == "texts" and test is None and len(plan.teams) == 1:
+        demonstrate = True  # several teams would see each other's, so they have none
+    if not all(example.answers for example in data.examples):
+        demonstrate = False
+        test = test or []
+    folder = folder_of(plan, data)
+    return split(data.examples, test, size, job.seed, demonstrate, folder, save=not job.dry_run)
+
+
+def _advise(team: Team, examples: Sequence[Example]) -> None:
+    if not team.labelled:
+        return
+    for line in team.grader.advice():
+        team.warn(line)
+    if not team.splits.test:
+        team.warn("there is no room for a test split: give more examples, or --test")
+    present = {team.grader.label(example) for example in team.splits.validation}
+    missing = [label for label in classes_of(team.grader, examples) if label not in present]
+    if missing:
+        named = ", ".join(f"{label!r:.40}" for label in missing[:5])
+        if len(missing) > 5:
+            named += f" and {len(missing) - 5} more"
+        team.warn(
+            f"the validation set has no example of {named}, so the search cannot see mistakes "
+            "there; more examples help, as may --calls or a larger --validation-size"
+        )
+
+
+def classes_of(grader: Grader, examples: Sequence[Example]) -> list[str]:
+    """The classes among these examples, if the task has classes."""
+    labels = (grader.label(example) for example in examples)
+    return sorted({label for label in labels if label is not None})
