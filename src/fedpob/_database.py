@@ -42,7 +42,7 @@ def _code(error: sqlite3.Error) -> int:
 
 def is_damage(error: sqlite3.Error) -> bool:
     """Whether running the same command again is bound to meet this error again."""
-    if isinstance(error, Damaged) or "decode to UTF-8" in str(error):
+    if isinstance(error, Damaged | sqlite3.IntegrityError) or "decode to UTF-8" in str(error):
         return True
     return _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -51,7 +51,8 @@ def advice(error: sqlite3.Error) -> str:
     if _code(error) in _ADVICE:
         return _ADVICE[_code(error)]
     if is_damage(error):
-        return f"it is damaged ({str(error)[:50]}), so running again will not help: {_START_AGAIN}"
+        cause = ascii(str(error)[:50])[1:-1]
+        return f"it is damaged ({cause}), so running again will not help: {_START_AGAIN}"
     return str(error)
 
 
@@ -63,11 +64,11 @@ def connect(path: Path | None) -> sqlite3.Connection:
             _check_file(path)
         db = sqlite3.connect(path or ":memory:", PATIENCE, check_same_thread=False)
         _prepare(db, path)
+        _use_write_ahead_log(db)
     except sqlite3.Error as error:
         if db:
             db.close()
         raise ValueError(f"{path} cannot be used as a reply store: {advice(error)}") from None
-    _use_write_ahead_log(db)
     return db
 
 
@@ -108,6 +109,14 @@ def _prepare(db: sqlite3.Connection, path: Path | None) -> None:
             raise Damaged("it states no format")
         elif path and path.stat().st_size % page:  # SQLite would read the lost bytes as zeros
             raise Damaged("it was cut short")
+        _check_table(db)
+
+
+def _check_table(db: sqlite3.Connection) -> None:
+    try:
+        db.execute("SELECT key, reply FROM replies LIMIT 0")
+    except UnicodeDecodeError:  # SQLite's own message quotes the garbled bytes
+        raise Damaged("its table is garbled") from None
 
 
 def _use_write_ahead_log(db: sqlite3.Connection) -> None:

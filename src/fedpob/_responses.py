@@ -131,7 +131,11 @@ class Failure(Exception):
     def is_refusal(self) -> bool:
         if self.status not in (400, 403, 413, 422, 451) or self.says(_NOT_THIS_REQUEST):
             return False
-        return self.status == 413 or self.says(_FILTERED) or self.is_too_long()
+        if self.status == 413:
+            return True
+        if self.message.lstrip().startswith("<"):  # the page of a proxy, not the model's provider
+            return False
+        return self.says(_FILTERED) or self.is_too_long()
 
     def is_about_system_role(self) -> bool:
         return self.says(_NO_SYSTEM)

@@ -47,6 +47,8 @@ class Tally:
         unexpected = self.remote or self.cut >= self.empty
         if self.empty >= _MANY_EMPTY and self.empty > n / 2 and unexpected:
             counts = f"{self.empty} of {n} replies are empty and {self.cut} were cut short"
+            if self.cut < self.empty:
+                advice += "; if an outage caused them, --retry-empty buys them again"
             raise RuntimeError(f"{counts}: {advice}")
         if self.cut >= _FEW_CUT and self.cut >= n / 10:
             message = "%d of the first %d replies were cut short, and may lack their answer: %s"

@@ -1,15 +1,18 @@
 """Put a prompt and an input together into one request."""
 
+import logging
 import re
+from collections.abc import Sequence
 
+from fedpob.live._candidates import variables
 from fedpob.llm import Question
 
 TEMPLATE = "Instruction: {prompt}\n\nInput: {input}\n Output:"  # the paper's, space and all
 ROLES = ("user", "system")
 
 _SLOT = re.compile(r"\{(prompt|input)\}")
-# {name}, {{ name }} or ${name}; but not JSON, nor the argument of \boxed{x} or the index of a_{i}
-_VARIABLE = re.compile(r"(\\[A-Za-z]+|[_^}])?(\$?\{\{? ?[^\W\d][\w.]* ?\}?\})")
+_LATEX = re.compile(r"\\[A-Za-z]{2,}(\{[^{}]*\})+|[_^]\{\w\}")  # \boxed{x}, \frac{a}{b} or a_{i}
+_log = logging.getLogger("fedpob")
 
 
 def checked_template(template: str, role: str) -> str:
@@ -37,7 +40,14 @@ def question(template: str, role: str, prompt: str, x: str) -> Question:
     return Question(text, prompt if role == "system" else None)
 
 
-def unfilled(prompt: str, template: str) -> list[str]:
-    """The variables that go out as they stand."""
-    text = f"{prompt} {_SLOT.sub(' ', template)}"
-    return list(dict.fromkeys(name for markup, name in _VARIABLE.findall(text) if not markup))
+def notice_unfilled(prompts: Sequence[str], template: str) -> bool:
+    """Name the variables that go out as they stand. True if there are any."""
+    text = "\n".join([*prompts, _SLOT.sub(" ", template)])
+    names = variables(_LATEX.sub(" ", text))
+    if names:
+        _log.warning(
+            "%s will go out unfilled: nothing in a prompt is replaced, and in --template only"
+            " {prompt} and {input} are; to send an example's columns, use --input-template",
+            ", ".join(names[:5]),
+        )
+    return bool(names)

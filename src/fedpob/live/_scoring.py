@@ -21,7 +21,7 @@ from fedpob.live._inputs import (
 )
 from fedpob.live._refusals import Refusals, RefusedRow
 from fedpob.live._requests import TEMPLATE as TEMPLATE
-from fedpob.live._requests import checked_template, question, unfilled
+from fedpob.live._requests import checked_template, notice_unfilled, question
 from fedpob.llm import Model, Question, ask_whole
 from fedpob.store import Reply, Store
 from fedpob.tasks import Example
@@ -78,9 +78,9 @@ class Scorer:
 
     def request(self, prompt: str, x: str) -> Question:
         """What is sent for a prompt and an input."""
-        if prompt not in self._prompts:
+        if not self._variables_said and prompt not in self._prompts:
             self._prompts.add(prompt)
-            self._notice_variables(prompt)
+            self._variables_said = notice_unfilled([prompt], self.template)
         return question(self.template, self.role, prompt, x)
 
     def replies(self, cases: Sequence[Case]) -> list[str]:
@@ -156,16 +156,6 @@ class Scorer:
         extracted = self.grader.extract(reply.text)
         score = self.grader.score(reply.text, example.answers)
         return Outcome(prompt, example, reply.text, extracted, score, reply.cut, "")
-
-    def _notice_variables(self, prompt: str) -> None:
-        names = unfilled(prompt, self.template)
-        if names and not self._variables_said:
-            self._variables_said = True
-            _log.warning(
-                "%s will go out unfilled: only {prompt} and {input} in --template are replaced;"
-                " to send an example's columns, use --input-template",
-                ", ".join(names[:5]),
-            )
 
     def _watch_zeros(self, outcome: Outcome) -> None:
         if outcome.score:
