@@ -51,9 +51,10 @@ def wheel(tmp_path_factory):
     return zipfile.ZipFile(next(folder.glob("*.whl")))
 
 
-def test_the_wheel_installs_one_name(wheel):
+def test_the_wheel_installs_one_package_and_its_launcher(wheel):
     names = wheel.namelist()
-    assert {n.split("/")[0] for n in names if ".dist-info/" not in n} == {"fedpob"}
+    tops = {name.split("/")[0] for name in names if ".dist-info/" not in name}
+    assert tops == {"fedpob", "_fedpob_launcher.py"}
     assert wheel.read("fedpob/__init__.py") == (ROOT / "fedpob.py").read_bytes()
     assert {"fedpob/py.typed", "fedpob/llm.py", "fedpob/data/README.md"} <= set(names)
 
