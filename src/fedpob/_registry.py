@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, get_args, get_type_hints
 
-from fedpob import baselines, breeder, fast, methods, neural, plus
+from fedpob import baselines, breeder, fast, halving, methods, neural, plus, race
 from fedpob._file_methods import load_method
 from fedpob._plugins import is_plugin
 from fedpob.methods import Method
@@ -13,6 +13,8 @@ METHODS = {
     **methods.REFERENCE,
     **fast.METHODS,  # the same decisions under the same names
     **plus.METHODS,
+    **race.METHODS,
+    **halving.METHODS,
     **baselines.METHODS,
     **neural.METHODS,
     **breeder.METHODS,

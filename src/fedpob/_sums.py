@@ -27,28 +27,29 @@ class Sums(NamedTuple):
 
     W: Array  # Σ τ x xᵀ over observations of features x, with precision τ and value y
     b: Array  # Σ τ x y
-    squares: Array  # Σ y², for scores
+    squares: Array  # Σ y², for scores; the race adds its degrees of freedom
     moments: Array  # (count, Σ ‖v‖²) for each of the two views v of a prompt; (count, Σ score)
     sketch: Array  # Σ v (1, vᵀΩ) for a public random Ω, one view above the other
 
 
-class Server:
-    """Adds up uploads, for either method. It keeps the first survey, for agents that join late."""
+Shapes = dict[str, tuple[int, ...]]  # of each field of a message that holds a survey
 
-    def __init__(self, d: int, *, rank: int = RANK) -> None:
-        self.d = check_integer("d", d, 1)
-        self.rank = check_integer("rank", rank, 1, BUCKETS)
-        m = FIXED + 2 * self.rank
-        self.W = np.zeros((m, m))
-        self.b = np.zeros(m)
-        self.squares = np.zeros(1)
+
+class Adder:
+    """Adds up uploads. It keeps the first survey, for agents that join late."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        self.shapes = shapes
+        self.W = np.zeros(shapes["W"])
+        self.b = np.zeros(shapes["b"])
+        self.squares = np.zeros(shapes["squares"])
         self.moments = np.zeros(0)
         self.sketch = np.zeros(0)
 
     def aggregate(self, uploads: Sequence[Sums]) -> Sums:
         if not uploads:
             raise ValueError("the server needs at least one upload")
-        uploads = [_checked(message, self.d, self.rank) for message in uploads]
+        uploads = [checked_sums(message, self.shapes) for message in uploads]
 
         for message in uploads:
             self.W = self.W + message.W
@@ -63,6 +64,15 @@ class Server:
             self.moments = np.asarray(sum(message.moments for message in surveys))
             self.sketch = np.asarray(sum(message.sketch for message in surveys))
         return totals._replace(moments=self.moments.copy(), sketch=self.sketch.copy())
+
+
+class Server(Adder):
+    """The server of either plus method."""
+
+    def __init__(self, d: int, *, rank: int = RANK) -> None:
+        self.d = check_integer("d", d, 1)
+        self.rank = check_integer("rank", rank, 1, BUCKETS)
+        super().__init__(_shapes(self.d, self.rank))
 
 
 class Member:
@@ -127,7 +137,7 @@ class Member:
 
     def download(self, t: int, message: Sums) -> None:
         check_integer("t", t, 1)
-        message = _checked(message, self.d, self.rank)
+        message = checked_sums(message, _shapes(self.d, self.rank))
 
         if message.sketch.size and not self.agreed:
             self._project(message.moments, message.sketch)
@@ -175,15 +185,18 @@ class Member:
         self.request = not self.agreed or t % self.period == 0
 
 
-def _checked(message: Sums, d: int, rank: int) -> Sums:
+def _shapes(d: int, rank: int) -> Shapes:
+    m = FIXED + 2 * rank
+    sketch = (d + BUCKETS, 1 + rank)
+    return {"W": (m, m), "b": (m,), "squares": (1,), "moments": (3, 2), "sketch": sketch}
+
+
+def checked_sums(message: Sums, shapes: Shapes) -> Sums:
     if len(message) != len(Sums._fields):
         raise ValueError(f"a message must hold {', '.join(Sums._fields)}")
     message = Sums(*map(np.asarray, message))
-    m = FIXED + 2 * rank
-    shapes = {"W": (m, m), "b": (m,), "squares": (1,), "moments": (0,), "sketch": (0,)}
-    if message.sketch.size:
-        shapes["moments"] = (3, 2)
-        shapes["sketch"] = (d + BUCKETS, 1 + rank)
+    if not message.sketch.size:
+        shapes = shapes | {"moments": (0,), "sketch": (0,)}
     for name, shape in shapes.items():
         x = getattr(message, name)
         if x.shape != shape:
