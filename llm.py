@@ -33,6 +33,7 @@ class Question(NamedTuple):
     text: str  # the user's message
     system: str | None = None  # the system message
     place: str = ""  # the example's row, such as "qa.csv, line 3", to name it if the call fails
+    shown: tuple[str, ...] = ()  # the rows of any examples that the text only quotes
 
 
 class Model:
@@ -93,7 +94,7 @@ def ask_whole(
         if not stored:
             tally.check(model.max_tokens, early=True)
 
-    orders = [Order(r, _length(q), q.place) for r, q in zip(requests, asked, strict=True)]
+    orders = [Order(r, _length(q), _rows(q)) for r, q in zip(requests, asked, strict=True)]
     replies = buy(orders, generate, store, model._batch, model.workers, arrived)
     tally.check(model.max_tokens)
     return replies
@@ -109,6 +110,10 @@ def _request(model: Model, question: Question, temperature: float, sample: int) 
 
 def _length(question: Question) -> int:
     return len(question.text) + len(question.system or "")
+
+
+def _rows(question: Question) -> tuple[str, ...]:
+    return (question.place,) if question.place else question.shown
 
 
 def _messages(question: Question) -> list[Message]:

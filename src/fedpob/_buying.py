@@ -18,7 +18,7 @@ Arrived = Callable[[int, Reply, bool], None]  # (the order's number, its reply, 
 class Order(NamedTuple):
     request: str
     length: int  # in characters
-    place: str = ""
+    rows: tuple[str, ...] = ()  # the places of the examples in it
 
 
 class Unanswered(Stopped):
@@ -49,14 +49,13 @@ def buy(
     batches = [missing[i : i + size] for i in range(0, len(missing), size)]
     run_all(purchase.attempt, batches, workers, purchase.halt)
     if purchase.failures:
-        places = [failure.place for failure in purchase.failures]
-        raise naming_rows(purchase.failures[0].error, places)
+        raise naming_rows(purchase.failures[0].error, purchase.suspects())
     return [purchase.replies[order.request] for order in orders]
 
 
 class _Failure(NamedTuple):
     error: Unanswered | Rejected
-    place: str
+    rows: tuple[str, ...]
 
 
 class _Purchase:
@@ -99,16 +98,26 @@ class _Purchase:
         except _Halted:
             return
         except (Unanswered, Rejected) as error:
-            self.failures.append(_Failure(error, first.place))
+            self.failures.append(_Failure(error, first.rows))
             if len(self.replies) == answered:
                 self.halt.set()
             return
         except Exception as error:
-            if first.place and len(batch) == 1:
-                error.add_note(f"The input was that of {first.place}.")
+            if len(first.rows) == len(batch) == 1:
+                error.add_note(f"The input was that of {first.rows[0]}.")
             raise
         for request in batch:
             self.collect(request, stored=False)
+
+    def suspects(self) -> list[str]:
+        """The rows of each failed request; of several, those that no answered request holds."""
+        answered = [order for order in self.orders if order.request in self.replies]
+        cleared = {row for order in answered for row in order.rows}
+        rows: list[str] = []
+        for failure in self.failures:
+            uncleared = [row for row in failure.rows if row not in cleared]
+            rows += uncleared or failure.rows
+        return rows
 
     def fetch(self, batch: list[str]) -> None:
         with self.store.claim(batch):
@@ -128,7 +137,7 @@ def naming_rows(error: Unanswered | Rejected, places: list[str]) -> Exception:
 
     Only the user can leave a row out. If we did, an outage could change the result.
     """
-    places = sorted(set(places) - {""})
+    places = sorted(set(places) - {""}, key=lambda place: (len(place), place))
     if not places:
         return error
     flags = " ".join(f"--skip {shlex.quote(place)}" for place in places)

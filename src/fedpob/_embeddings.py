@@ -28,7 +28,7 @@ from fedpob.store import Reply, Store, request
 _BATCH = 64  # texts
 _SHORT = 100  # characters that every model's window holds
 _LONGEST_TOKEN = 20  # characters, which bounds the search for the end of a piece
-_SAME = 1 - 1e-6  # the cosine of two vectors that differ only by rounding
+_SAME = 1 - 1e-5  # the cosine of two vectors that differ only by rounding, even in 16 bits
 _log = logging.getLogger("fedpob")
 
 _Encode = Callable[[list[str], Spend], list[Reply]]
@@ -161,11 +161,14 @@ class _Remote:
         try:
             return self.client.post("embeddings", body, partial(_read, len(texts)), spend)
         except Failure as failure:
-            if len(texts) > 1 and failure.is_bad_request():
+            too_long = failure.is_too_long() or failure.status == 413
+            if len(texts) > 1 and (too_long or failure.is_bad_request()):
                 self.batch = len(texts) // 2
                 raise _TooMany from None
-            if len(texts[0]) > _SHORT and (failure.is_too_long() or failure.status == 413):
+            if len(texts[0]) > _SHORT and too_long:
                 return [Reply("", refusal=self.client.describe(failure))]
+            if failure.is_bad_request():
+                raise RuntimeError(f"{self.client.error(failure)} (for {texts[0]!r:.80})") from None
             raise self.client.error(failure) from None
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import random
+import threading
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ BACKOFF = 0.5  # seconds before the first retry, doubling each time
 _MAX_BACKOFF = 30  # seconds
 _MAX_WAIT = 120  # seconds; a server that asks for more stops the run
 _MAX_BODY = 32 * 2**20  # bytes of one response
+_OPTIONAL = ("max_tokens", "temperature")  # fields that some models refuse
 _log = logging.getLogger("fedpob")
 
 Body = dict[str, Any]
@@ -37,42 +39,42 @@ class Client:
         self._timeout = min(check_positive("timeout", timeout), 86400)
         self._retries = check_integer("retries", retries, 0, 100)
         self._unsupported: set[str] = set()  # fields, learnt from the endpoint's errors
+        self._lock = threading.Lock()
         self._answered = 0  # requests so far
         self._session = requests.Session()
         self._session.mount(self.address, requests.adapters.HTTPAdapter(pool_maxsize=workers))
 
     def chat(self, body: Body, spend: Spend, place: str) -> Reply:
         """The reply or the refusal. A field that the endpoint does not support is given up."""
+        dropped = set(self._unsupported)
         while True:
-            sent = self._supported(body)
+            sent = _without(dropped, body)
             try:
                 reply = self.post("chat/completions", sent, read_chat, spend, place)
             except Failure as failure:
                 if failure.is_refusal():
                     return Reply("", refusal=self.describe(failure))
-                if not self._give_up_field(sent, failure):
+                named = [field for field in _OPTIONAL if field in sent and failure.names(field)]
+                if not named:
                     raise self._chat_error(failure, sent, place) from None
+                dropped.add(named[0])
                 continue
-            if reply.refusal:
-                return reply._replace(refusal=self._one_line(reply.refusal))
-            if len(self._key) >= 16:  # a shorter one, such as "ollama", may well be a word
-                return reply._replace(text=reply.text.replace(self._key, "[key]"))
-            return reply
+            self._learn(dropped, body["model"])
+            return self._fit_to_store(reply)
 
-    def _supported(self, body: Body) -> Body:
-        sent = {name: value for name, value in body.items() if name not in self._unsupported}
-        if "max_tokens" not in sent:
-            sent["max_completion_tokens"] = body["max_tokens"]
-        return sent
+    def _learn(self, dropped: set[str], model: str) -> None:
+        """Only a reply proves that a field was to blame: an error may just quote the request."""
+        with self._lock:
+            if "temperature" in dropped - self._unsupported:
+                _log.warning("%s refuses a temperature, so its scores are noisy", model)
+            self._unsupported = self._unsupported | dropped
 
-    def _give_up_field(self, sent: Body, failure: Failure) -> bool:
-        for field in ("max_tokens", "temperature"):
-            if field in sent and failure.names(field):
-                if field == "temperature" and field not in self._unsupported:
-                    _log.warning("%s refuses a temperature, so its scores are noisy", sent["model"])
-                self._unsupported.add(field)
-                return True
-        return False
+    def _fit_to_store(self, reply: Reply) -> Reply:
+        if reply.refusal:
+            return reply._replace(refusal=self._one_line(reply.refusal))
+        if len(self._key) >= 16:  # a shorter one, such as "ollama", may well be a word
+            return reply._replace(text=reply.text.replace(self._key, "[key]"))
+        return reply
 
     def _chat_error(self, failure: Failure, sent: Body, place: str) -> RuntimeError:
         why = f"{self.address}: {self.describe(failure)}"
@@ -119,6 +121,8 @@ class Client:
                 return self._attempt(path, body, read)
             except Failure as failure:
                 if not failure.is_passing():
+                    raise
+                if path == "embeddings" and failure.is_too_long():  # some servers say it in a 500
                     raise
                 if failure.wait is not None and self._answered > answered:
                     failures = 0  # it is only waiting for its turn
@@ -184,6 +188,13 @@ class Client:
         if self._key:
             request.headers["Authorization"] = f"Bearer {self._key}"
         return request
+
+
+def _without(fields: set[str], body: Body) -> Body:
+    sent = {name: value for name, value in body.items() if name not in fields}
+    if "max_tokens" in fields:
+        sent["max_completion_tokens"] = body["max_tokens"]
+    return sent
 
 
 def _broken_connection(error: BaseException) -> Failure:
