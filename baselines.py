@@ -1,11 +1,18 @@
-"""Random search, the linear methods for duels (FLDB-GD, FLDB-OGD, FedAvg), and FedOne's wiring.
+"""The methods that the FedPOB paper compares with, and random search.
 
+    From scores     random search                    below
+                    FedOne                           fedone.py, made a team below
+                    INSTINCT                         src/fedpob/neural.py
+                    PromptBreeder                    src/fedpob/breeder.py
+    From duels      FLDB-GD, FLDB-OGD and FedAvg     below
+                    APOHF and Double-TS              src/fedpob/neural.py
+
+Each has agents, perhaps a server, and a function that builds the team from its settings.
 docs/baselines.md says where each comes from and what is adapted.
 """
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +20,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 import fedpob
-from fedpob import Array, fast, fedone
+from fedpob import Array, _streams, fast, fedone
 from fedpob._checks import check_array, check_choice, check_duel, check_integer, check_positive
 from fedpob.methods import (
     Delta,
@@ -28,6 +35,8 @@ from fedpob.methods import (
     Steps,
     Team,
 )
+
+# ---- Random search -----------------------------------------------------------------------------
 
 
 class Solo:
@@ -50,7 +59,8 @@ class RandomAgent(Solo):
         self.order = rng.permutation(check_integer("n", n, 1))
 
     def select(self, t: int) -> int:
-        return int(self.order[(check_integer("t", t, 1) - 1) % len(self.order)])
+        t = check_integer("t", t, 1)
+        return int(self.order[(t - 1) % len(self.order)])
 
     def observe(self, t: int, p: int, s: float) -> None:
         return None
@@ -60,7 +70,9 @@ def _random(setup: Setup) -> Team:
     return Team([RandomAgent(len(u), setup.rng(a)) for a, u in enumerate(setup.arms)])
 
 
-# ---- Linear methods for duels: they choose like Algorithm 3, and differ in how they fit θ -------
+# ---- What the linear methods for duels share ---------------------------------------------------
+# FLDB-GD, FLDB-OGD and FedAvg choose their pairs as Algorithm 3 does, and only fit θ otherwise.
+# So each has an agent that says which `vector` to upload, and a server that says how to `fit`.
 
 
 class _Upload(NamedTuple):
@@ -71,147 +83,104 @@ class _Upload(NamedTuple):
 class _Broadcast(NamedTuple):
     theta: Array  # agents choose with this,
     iterate: Array  # and take their next gradient here
-    W_sync: fast.Gram
+    W_sync: Any
     floats: int  # in one upload plus this broadcast, with dense matrices as for FedPOB-Pref
 
 
+def _choosers(setup: Setup, theta0: Array, **bonus: Any) -> list[fast.PrefAgent]:
+    """For each pool an agent of Algorithm 3, of which only lines 3-4 are used."""
+    N = len(setup.arms)
+    return [fast.PrefAgent(u, theta0, kappa_mu=N, d=setup.d, **bonus) for u in setup.arms]
+
+
 class _Duelist:
-    """The agent of FLDB-GD: it sends the gradient of all its duels, `exchanges` times a round."""
+    """It remembers its duels, and asks for `exchanges` exchanges after each."""
 
-    def __init__(
-        self,
-        setup: Setup,
-        a: int,
-        theta: Array,
-        lam: float,
-        delta: float,
-        self_duels: bool,
-        exchanges: int = 1,
-    ) -> None:
-        self.u, lam = (
-            check_array("arms", setup.arms[a], None, len(theta)),
-            check_positive("lam", lam),
-        )
-        if check_positive("delta", delta) >= 1:
-            raise ValueError(f"delta must be below 1, not {delta}")
-        self.beta = partial(fedpob.beta, d=setup.d, lam=lam, delta=delta, kappa_mu=len(setup.arms))
-        self.self_duels, self.exchanges, self.pending = self_duels, exchanges, 0
-        self.theta, self.iterate, self.norms = theta, theta, fast.Norms(self.u, lam)
-        self.X, self.omega = self.u[:0], np.zeros(0)
-
-    def ucb(self, t: int, p1: int) -> tuple[Array, Array]:
-        mean = self.u @ self.theta
-        return mean - mean[p1], self.beta(t) * self.norms.distances(p1)
+    def __init__(self, chooser: fast.PrefAgent, exchanges: int = 1) -> None:
+        self.chooser = chooser
+        self.exchanges = exchanges
+        self.pending = 0  # exchanges still to come in this round
+        self.theta = chooser.theta
+        self.iterate = chooser.theta
+        self.X = np.zeros((0, len(self.theta)))  # a row x = u(p¹) - u(p²) for each duel so far
+        self.omega = np.zeros(0)
 
     def select(self, t: int) -> tuple[int, int]:
-        p1 = fedpob.argmax(self.u @ self.theta)
-        mean, bonus = self.ucb(check_integer("t", t, 1), p1)
-        if not self.self_duels:
-            mean[p1] = -np.inf
-        return p1, fedpob.argmax(mean + bonus)
+        return self.chooser.select(t)
+
+    def ucb(self, t: int, p1: int) -> tuple[Array, Array]:
+        return self.chooser.ucb(t, p1)
 
     def observe(self, t: int, pair: tuple[int, int], omega: float) -> None:
-        p1, p2 = check_duel(pair, omega, len(self.u))
-        self.X = np.vstack([self.X, self.u[p1] - self.u[p2]])
-        self.omega, self.pending = np.append(self.omega, omega), self.exchanges
+        u = self.chooser.u
+        p1, p2 = check_duel(pair, omega, len(u))
+
+        self.X = np.vstack([self.X, u[p1] - u[p2]])
+        self.omega = np.append(self.omega, omega)
+        self.pending = self.exchanges
 
     def wants_sync(self) -> bool:
         return self.pending > 0
 
     def vector(self) -> Array:
-        return fedpob.loss_gradient(self.iterate, self.X, self.omega)
+        raise NotImplementedError
 
     def upload(self) -> _Upload:
-        return _Upload(self.vector(), self.X[-1] if self.pending == self.exchanges else None)
+        if self.pending == self.exchanges:  # the first exchange of the round
+            return _Upload(self.vector(), self.X[-1])
+        return _Upload(self.vector(), None)
 
     def download(self, t: int, message: _Broadcast) -> None:
-        self.theta, self.iterate, self.pending = message.theta, message.iterate, self.pending - 1
+        self.theta = message.theta
+        self.iterate = message.iterate
+        self.pending -= 1
         if self.pending <= 0:
-            self.norms.follow(message.W_sync)
+            self.chooser.download(t, fedpob.PrefBroadcast(message.theta, message.W_sync))
 
 
-class _OnlineDuelist(_Duelist):
-    """The agent of FLDB-OGD: it sends the gradient of its newest duel alone."""
-
-    def vector(self) -> Array:
-        return fedpob.loss_gradient(self.iterate, self.X[-1:], self.omega[-1:])
-
-
-class _LocalDuelist(_Duelist):
-    """The agent of FedAvg: Alg. 3, line 6 without its linear and its quadratic term."""
-
-    def __init__(self, *common: Any, duels: str, solver: str, steps: int, rate: float) -> None:
-        super().__init__(*common)
-        if check_choice("solver", solver, fedpob.Solver) == "exact":
-            raise ValueError("fedavg needs the solver gd or adam: its loss may have no minimum")
-        self.end = -1 if check_choice("duels", duels, fedpob.Duels) == "past" else None
-        steps, rate = check_integer("steps", steps, 1), check_positive("rate", rate)
-        self.descend = partial(fedpob.descend, steps=steps, rate=rate, adam=solver == "adam")
-
-    def vector(self) -> Array:
-        X, omega = self.X[: self.end], self.omega[: self.end]
-        return self.descend(lambda theta: fedpob.loss_gradient(theta, X, omega), self.theta)
-
-
-class _AveragingServer:
-    """FedAvg: the plain mean of the local models. The other two servers replace `fit`."""
+class _DuelServer:
+    """It sums W as Algorithm 4 does."""
 
     vectors = 2  # of length d, in one upload plus one broadcast
 
     def __init__(self, setup: Setup, lam: float) -> None:
-        width, self.d, self.lam = setup.arms[0].shape[1], setup.d, lam
-        self.theta = self.iterate = np.zeros(width)
-        self.W_sync, self.trace = fast.Gram(np.empty((0, width))), 0.0
+        width = setup.arms[0].shape[1]
+        self.d = setup.d
+        self.lam = lam
+        self.theta = np.zeros(width)
+        self.iterate = self.theta
+        self.W_sync = fast.Gram(np.empty((0, width)))
+        self.trace = 0.0  # of W_sync
 
     def fit(self, vectors: Array) -> None:
-        self.theta = self.iterate = vectors.mean(axis=0)
+        raise NotImplementedError
 
     def aggregate(self, uploads: Sequence[_Upload]) -> _Broadcast:
-        X = np.array([m.x for m in uploads if m.x is not None])
-        if len(X):
-            self.W_sync, self.trace = self.W_sync.plus([fast.Gram(X)]), self.trace + np.sum(X**2)
-        self.fit(np.array([m.vector for m in uploads]))
-        floats = self.vectors * self.d + (2 * self.d**2 if len(X) else 0)
+        floats = self.vectors * self.d
+        X = np.array([upload.x for upload in uploads if upload.x is not None])
+        if len(X) > 0:
+            self.W_sync = self.W_sync.plus([fast.Gram(X)])
+            self.trace += np.sum(X**2)
+            floats += 2 * self.d**2
+        self.fit(np.array([upload.vector for upload in uploads]))
         return _Broadcast(self.theta, self.iterate, self.W_sync, floats)
 
 
-class _DescentServer(_AveragingServer):
-    """FLDB-GD: one step on F = Σ_a L_a + λ‖θ‖²/2."""
+# ---- FLDB-GD: gradient descent on F = Σ_a L_a + λ‖θ‖²/2, with an exchange for each step ---------
 
+
+class _FldbGdAgent(_Duelist):
+    def vector(self) -> Array:
+        """The gradient of all its duels."""
+        return fedpob.loss_gradient(self.iterate, self.X, self.omega)
+
+
+class _FldbGdServer(_DuelServer):
     def fit(self, vectors: Array) -> None:
-        curvature = self.lam + self.trace / 4  # at least F's, so that F never rises
         gradient = vectors.sum(axis=0) + self.lam * self.theta
-        self.theta = self.iterate = self.theta - gradient / curvature
-
-
-class _OnlineServer(_AveragingServer):
-    """FLDB-OGD: minimise F in round 1, then average the iterates of projected online descent."""
-
-    vectors = 3
-
-    def __init__(self, setup: Setup, lam: float, alpha: float, radius: float) -> None:
-        super().__init__(setup, lam)
-        self.alpha, self.radius = check_positive("alpha", alpha), check_positive("radius", radius)
-        self.t, self.centre = 0, self.theta
-
-    def fit(self, vectors: Array) -> None:
-        self.t += 1
-        if self.t == 1:  # at θ = 0 a gradient is (loser - winner) / 2, so it tells the whole duel
-            self.centre = self.iterate = self.first_fit(-2 * vectors)
-        else:
-            move = self.iterate - vectors.sum(axis=0) / (self.alpha * (self.t - 1)) - self.centre
-            excess = float(np.linalg.norm(move)) / (2 * self.radius)
-            self.iterate = self.centre + move / max(1, excess)
-        self.theta = ((self.t - 1) * self.theta + self.iterate) / self.t
-
-    def first_fit(self, X: Array) -> Array:
-        won, lam = np.ones(len(X)), self.lam
-        return fedpob.newton(
-            lambda y: fedpob.loss(y, X, won) + lam / 2 * float(y @ y),
-            lambda y: fedpob.loss_gradient(y, X, won) + lam * y,
-            lambda y: (X.T * (expit(X @ y) * expit(-X @ y))) @ X + lam * np.eye(len(y)),
-            self.theta,
-        )
+        curvature = self.lam + self.trace / 4  # at least F's, so that F never rises
+        self.theta = self.theta - gradient / curvature
+        self.iterate = self.theta
 
 
 def _fldb_gd(
@@ -222,15 +191,63 @@ def _fldb_gd(
     self_duels: SelfDuels = False,
     steps: Steps = 30,
 ) -> Team:
-    common = (
-        np.zeros(setup.arms[0].shape[1]),
-        lam,
-        delta,
-        self_duels,
-        check_integer("steps", steps, 1),
-    )
-    agents = [_Duelist(setup, a, *common) for a in range(len(setup.arms))]
-    return Team(agents, _DescentServer(setup, lam))
+    steps = check_integer("steps", steps, 1)
+    theta0 = np.zeros(setup.arms[0].shape[1])
+    choosers = _choosers(setup, theta0, lam=lam, delta=delta, self_duels=self_duels)
+    agents = [_FldbGdAgent(chooser, exchanges=steps) for chooser in choosers]
+    return Team(agents, _FldbGdServer(setup, lam))
+
+
+# ---- FLDB-OGD: minimise F in round 1, then average the iterates of projected online descent ----
+
+
+class _FldbOgdAgent(_Duelist):
+    def vector(self) -> Array:
+        """The gradient of its newest duel alone."""
+        return fedpob.loss_gradient(self.iterate, self.X[-1:], self.omega[-1:])
+
+
+class _FldbOgdServer(_DuelServer):
+    vectors = 3
+
+    def __init__(self, setup: Setup, lam: float, alpha: float, radius: float) -> None:
+        super().__init__(setup, lam)
+        self.alpha = check_positive("alpha", alpha)
+        self.radius = check_positive("radius", radius)
+        self.t = 0
+        self.centre = self.theta  # of the ball that the iterates stay in
+
+    def fit(self, vectors: Array) -> None:
+        self.t += 1
+        if self.t == 1:  # at θ = 0 a gradient is (loser - winner) / 2, so it tells the whole duel
+            self.centre = self.minimum(-2 * vectors)
+            self.iterate = self.centre
+        else:
+            step = vectors.sum(axis=0) / (self.alpha * (self.t - 1))
+            self.iterate = self.projected(self.iterate - step)
+        self.theta = ((self.t - 1) * self.theta + self.iterate) / self.t
+
+    def projected(self, theta: Array) -> Array:
+        """The nearest point within 2r of the centre."""
+        move = theta - self.centre
+        excess = float(np.linalg.norm(move)) / (2 * self.radius)
+        return self.centre + move / max(1, excess)
+
+    def minimum(self, X: Array) -> Array:
+        """The θ that minimises F, for duels x = u(winner) - u(loser)."""
+        won = np.ones(len(X))
+
+        def F(theta: Array) -> float:
+            return fedpob.loss(theta, X, won) + self.lam / 2 * float(theta @ theta)
+
+        def gradient(theta: Array) -> Array:
+            return fedpob.loss_gradient(theta, X, won) + self.lam * theta
+
+        def hessian(theta: Array) -> Array:
+            slope = expit(X @ theta) * expit(-X @ theta)
+            return np.asarray((X.T * slope) @ X + self.lam * np.eye(len(theta)))
+
+        return fedpob.newton(F, gradient, hessian, self.theta)
 
 
 def _fldb_ogd(
@@ -242,9 +259,46 @@ def _fldb_ogd(
     alpha: Annotated[float, "α: online descent steps by 1/(αt)"] = 1000.0,
     radius: Annotated[float, "r: online descent stays within 2r of its first fit"] = 10.0,
 ) -> Team:
-    common = (np.zeros(setup.arms[0].shape[1]), lam, delta, self_duels)
-    agents = [_OnlineDuelist(setup, a, *common) for a in range(len(setup.arms))]
-    return Team(agents, _OnlineServer(setup, lam, alpha, radius))
+    theta0 = np.zeros(setup.arms[0].shape[1])
+    choosers = _choosers(setup, theta0, lam=lam, delta=delta, self_duels=self_duels)
+    agents = [_FldbOgdAgent(chooser) for chooser in choosers]
+    return Team(agents, _FldbOgdServer(setup, lam, alpha, radius))
+
+
+# ---- FedAvg: Alg. 3, line 6 without its linear and its quadratic term, and a plain mean --------
+
+
+class _FedAvgAgent(_Duelist):
+    def __init__(
+        self, chooser: fast.PrefAgent, duels: str, solver: str, steps: int, rate: float
+    ) -> None:
+        super().__init__(chooser)
+        self.solver = check_choice("solver", solver, fedpob.Solver)
+        if self.solver == "exact":
+            raise ValueError("fedavg needs the solver gd or adam: its loss may have no minimum")
+        self.duels = check_choice("duels", duels, fedpob.Duels)
+        self.steps = check_integer("steps", steps, 1)
+        self.rate = check_positive("rate", rate)
+
+    def vector(self) -> Array:
+        """Its local model: a few steps on its own loss, from the global model."""
+        X = self.X
+        omega = self.omega
+        if self.duels == "past":
+            X = X[:-1]
+            omega = omega[:-1]
+
+        def gradient(theta: Array) -> Array:
+            return fedpob.loss_gradient(theta, X, omega)
+
+        adam = self.solver == "adam"
+        return fedpob.descend(gradient, self.theta, self.steps, self.rate, adam=adam)
+
+
+class _FedAvgServer(_DuelServer):
+    def fit(self, vectors: Array) -> None:
+        self.theta = vectors.mean(axis=0)
+        self.iterate = self.theta
 
 
 def _fedavg(
@@ -260,26 +314,29 @@ def _fedavg(
     rate: Rate = 0.001,
 ) -> Team:
     theta0 = fedpob.initial_theta(setup.arms[0].shape[1], setup.rng(), sigma)
-    agent = partial(_LocalDuelist, duels=duels, solver=solver, steps=steps, rate=rate)
-    agents = [agent(setup, a, theta0, lam, delta, self_duels) for a in range(len(setup.arms))]
-    return Team(agents, _AveragingServer(setup, lam))
+    choosers = _choosers(setup, theta0, lam=lam, delta=delta, self_duels=self_duels)
+    agents = [_FedAvgAgent(chooser, duels, solver, steps, rate) for chooser in choosers]
+    return Team(agents, _FedAvgServer(setup, lam))
 
 
-# ---- FedOne, which fedone.py implements ---------------------------------------------------------
+# ---- FedOne: the clients of fedone.py, on the words of the pools -------------------------------
 
 
 class _FedOneClient(fedone.Agent):
     def observe(self, t: int, prompts: Sequence[str], scores: ArrayLike) -> None:
-        super().observe(t, prompts, 1 - check_array("the scores", scores, None))
+        losses = 1 - check_array("the scores", scores, None)
+        super().observe(t, prompts, losses)
 
 
 def _vocabulary(prompts: Sequence[str], size: int, length: int) -> list[str]:
     """The authors' recipe, with rarer words let in until a prompt's worth of tokens is found."""
-    for rare in range(5, -1, -1):
+    for rare in (5, 4, 3, 2, 1, 0):
         with suppress(ValueError):  # nothing is that common
-            if len(tokens := fedone.vocabulary(prompts, size, rare=rare)) >= min(size, length):
+            tokens = fedone.vocabulary(prompts, size, rare=rare)
+            if len(tokens) >= min(size, length):
                 return tokens
-    return list(dict.fromkeys(word for prompt in prompts for word in prompt.split()))[:size]
+    words = dict.fromkeys(word for prompt in prompts for word in prompt.split())
+    return list(words)[:size]
 
 
 def _fedone(
@@ -289,27 +346,48 @@ def _fedone(
     length: Annotated[int, "n, the tokens in a prompt"] = 20,
     vocabulary: Annotated[int, "V, the most tokens to take from the pools"] = 200,
     samples: Annotated[int, "I, the prompts that an active agent tries in a round"] = 5,
-    eta: Annotated[float | None, "η, the step size; if unset, the sampling law's own"] = None,
+    eta: Annotated[float | None, "η, the step size; if unset, one that suits the law"] = None,
     law: Annotated[fedone.Law, "how tokens are sampled"] = "softmax",
     tau: Annotated[float, "τ, the temperature of the relaxed law"] = 1.0,
+    optimizer: Annotated[fedone.Optimizer, "the paper's step, or its authors' code's"] = "sgd",
+    weight_decay: Annotated[float, "AdamW's weight decay"] = 0.01,
 ) -> Team:
-    N, prompts = len(setup.arms), list(dict.fromkeys(p for pool in setup.prompts for p in pool))
+    N = len(setup.arms)
     K = check_integer("clients", clients, 1, N)
+    prompts = list(dict.fromkeys(prompt for pool in setup.prompts for prompt in pool))
     tokens = _vocabulary(prompts, check_integer("vocabulary", vocabulary, 1), length)
-    client = partial(_FedOneClient, length=length, samples=samples, eta=eta, law=law, tau=tau)
-    return Team(
-        [client(tokens, fedone.gumbel(setup.seed, 6, a)) for a in range(N)],
-        fedone.Server(length, len(tokens)),
-        lambda t: fedone.clients(N, K, np.random.default_rng([setup.seed, 7, t])),
-    )
+
+    sampling: dict[str, Any] = {"length": length, "samples": samples, "law": law, "tau": tau}
+    step: dict[str, Any] = {"eta": eta, "optimizer": optimizer, "weight_decay": weight_decay}
+    noises = [fedone.gumbel(setup.seed, _streams.FEDONE_NOISE, a) for a in range(N)]
+    agents = [_FedOneClient(tokens, noise, **sampling, **step) for noise in noises]
+
+    def active(t: int) -> Sequence[int]:
+        rng = np.random.default_rng([setup.seed, _streams.FEDONE_CLIENTS, t])
+        return fedone.clients(N, K, rng)
+
+    return Team(agents, fedone.Server(length, len(tokens)), active)
 
 
 METHODS = {
     "random": Method("row", _random),
-    "fldb-gd": Method("pair", _fldb_gd, lambda settings: True, lambda d: 2 * d * d + 2 * d),
-    "fldb-ogd": Method("pair", _fldb_ogd, lambda settings: True, lambda d: 2 * d * d + 3 * d),
+    "fldb-gd": Method(
+        "pair",
+        _fldb_gd,
+        isometric=lambda settings: True,
+        floats=lambda d: 2 * d * d + 2 * d,
+    ),
+    "fldb-ogd": Method(
+        "pair",
+        _fldb_ogd,
+        isometric=lambda settings: True,
+        floats=lambda d: 2 * d * d + 3 * d,
+    ),
     "fedavg": Method(
-        "pair", _fedavg, lambda settings: settings["solver"] != "adam", lambda d: 2 * d * d + 2 * d
+        "pair",
+        _fedavg,
+        isometric=lambda settings: settings["solver"] != "adam",  # it scales each coordinate
+        floats=lambda d: 2 * d * d + 2 * d,
     ),
     "fedone": Method("texts", _fedone),
 }

@@ -177,6 +177,15 @@ def test_fedone_maximises_the_score_with_one_client_a_round():
     assert run == experiments.play("fedone", setup, share_of_good, {"length": 4})
 
 
+def test_fedone_steps_with_adamw_when_asked():
+    setup = Setup(ARMS[:1], 4, 0, 1, [["good", "bad"]])
+    settings = {"length": 3, "eta": 0.5, "optimizer": "adamw", "weight_decay": 0.2}
+    (agent,), server, _ = baselines.METHODS["fedone"].build(setup, **settings)
+    fedpob.play_round(1, [agent], server, share_of_good)
+    assert np.abs(agent.alpha).max() == pytest.approx(0.5)  # Adam's first step has the size η
+    assert agent.weight_decay == 0.2
+
+
 def test_fedone_finds_a_vocabulary_in_any_pool():
     common = [f"{verb} {noun}" for verb in "ABCDEF" for noun in "uvwxyz"] + ["once"]
     assert set(baselines._vocabulary(common, 200, 12)) == set("ABCDEFuvwxyz")

@@ -1,5 +1,6 @@
 """`fast.py` against the reference: the same numbers, decisions, messages and refusals."""
 
+import inspect
 import pickle
 import tracemalloc
 from functools import partial
@@ -136,6 +137,11 @@ def test_the_classes_pass_verify(score, pref):
     assert conformance.check(parts, readings=score | pref)["result"] == "pass"
 
 
+@pytest.mark.parametrize("name", ["Agent", "Server", "PrefAgent", "PrefServer"])
+def test_the_classes_take_the_reference_s_arguments_and_defaults(name):
+    assert inspect.signature(getattr(fast, name)) == inspect.signature(getattr(fedpob, name))
+
+
 def unit_rows(n, d, seed=0):
     rng = np.random.default_rng(seed)
     U = rng.normal(size=(n, d)) + rng.normal(size=d)  # real embeddings share a direction too
@@ -266,6 +272,15 @@ MISUSES = {
     "NaN arms": lambda m, a, p: m.Agent(NAN),
     "lam": lambda m, a, p: m.Agent(I3, lam=0),
     "trigger": lambda m, a, p: m.Agent(I3, trigger="new"),
+    "nu": lambda m, a, p: m.Agent(I3, nu=-1),
+    "threshold": lambda m, a, p: m.Agent(I3, D=np.nan),
+    "last": lambda m, a, p: m.Agent(I3, last="first"),
+    "kappa_mu": lambda m, a, p: m.PrefAgent(I3, E, kappa_mu=0),
+    "delta": lambda m, a, p: m.PrefAgent(I3, E, delta=1),
+    "duels": lambda m, a, p: m.PrefAgent(I3, E, duels="new"),
+    "solver": lambda m, a, p: m.PrefAgent(I3, E, solver="sgd"),
+    "steps": lambda m, a, p: m.PrefAgent(I3, E, steps=0),
+    "pref d": lambda m, a, p: m.PrefAgent(I3, E, d=0),
     "round": lambda m, a, p: a.select(0),
     "row": lambda m, a, p: a.observe(2, -1, 0.5),
     "score": lambda m, a, p: a.observe(2, 0, np.nan),

@@ -3,6 +3,8 @@
 Read `fedpob.py` for what is computed, and docs/speed.md for why this is the same. The classes
 take the reference's arguments and messages. In the messages they send, each W is a `Gram`, which
 `np.asarray` turns into the paper's dense matrix, so the two kinds can be mixed in one team.
+
+The agents inherit the rules of choice. They set up a state of their own, with no d × d matrix.
 """
 
 import math
@@ -12,237 +14,130 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg.blas import dtrmm
-from scipy.linalg.lapack import dposv, dtrtri
+from scipy.linalg.lapack import dposv
 from scipy.special import expit
 
 import fedpob
 from fedpob import Array, Broadcast, PrefBroadcast, PrefUpload, Upload
 from fedpob._checks import (
     check_array,
+    check_choice,
     check_duel,
     check_integer,
     check_positive,
-    checked_cholesky,
     checked_sum,
 )
+from fedpob._gram import Gram, Norms, Ridge, as_gram, logdet_gain, squares, zero_gram
 from fedpob.methods import pref_method, score_method
 
-# An update by x subtracts numbers that agree in log10(xᵀV⁻¹x) digits. Past this, factor V afresh.
-_LEVERAGE = 1e4
+__all__ = ["METHODS", "Agent", "Gram", "Norms", "PrefAgent", "PrefServer", "Server"]
 
-
-def _squares(A: Array) -> Array:
-    return np.asarray(np.vecdot(A, A))
-
-
-# ---- V = λI + W, and its inverse over a pool ---------------------------------------------------
-
-
-class _Inverse(NamedTuple):
-    """V⁻¹ = S(I - FᵀF)Sᵀ / λ: an inverted Cholesky factor (None for I), and updates since."""
-
-    lam: float
-    S: Array | None
-    F: Array
-    logdet: float = 0.0  # of V / λ
-    previous: Array | None = None  # the F that this one extends
-
-    def whiten(self, U: Array) -> Array:
-        """US, at half the cost of a full product."""
-        return U if self.S is None else dtrmm(1, self.S, U.T, trans_a=True).T.reshape(U.shape)
-
-    def shrink(self, Z: Array) -> Array:
-        return Z - (Z @ self.F.T) @ self.F
-
-    def plus(self, X: Array) -> "_Inverse | None":
-        """The inverse of V + XᵀX by Woodbury's identity, or None if it would lose digits."""
-        Z = self.whiten(X)
-        if _squares(Z).max() > _LEVERAGE * self.lam:
-            return None
-        H = self.shrink(Z)
-        L = np.linalg.cholesky(np.eye(len(X)) + H @ Z.T / self.lam)
-        F = dtrtri(L, lower=True)[0] @ H / math.sqrt(self.lam)
-        logdet = self.logdet + 2 * float(np.log(L.diagonal()).sum())
-        return _Inverse(self.lam, self.S, np.concatenate([self.F, F]), logdet, self.F)
-
-
-class Gram:
-    """The matrix XᵀX + `dense`, which never changes. All who hold it share its inverse."""
-
-    def __init__(self, X: Array, dense: Array | None = None) -> None:
-        self._X, self._dense = X, dense
-        self._inverses: dict[float, _Inverse] = {}  # by λ
-        self._before: tuple[int, dict[float, _Inverse]] = 0, {}  # those of X's first rows
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        W = self._X.T @ self._X
-        return np.asarray(W if self._dense is None else W + self._dense, dtype)
-
-    def plus(self, parts: Sequence["Gram | Array"]) -> "Gram":
-        """This matrix plus the others. It turns dense once that is the smaller form."""
-        d, dense, rows = self._X.shape[1], self._dense, [self._X]
-        for part in parts:
-            W = _gram("W_new", part, d)
-            rows.append(W._X)
-            if W._dense is not None:
-                dense = W._dense if dense is None else dense + W._dense
-        total = Gram(np.concatenate(rows), dense)
-        if len(total._X) > d:
-            return Gram(np.empty((0, d)), np.asarray(total))
-        if dense is self._dense:
-            total._before = len(self._X), self._inverses
-        return total
-
-    def _inverse(self, lam: float) -> _Inverse:
-        if lam not in self._inverses:
-            (k, known), d = self._before, self._X.shape[1]
-            V = known.get(lam)
-            if V is None and self._dense is None:
-                k, V = 0, _Inverse(lam, None, np.empty((0, d)))
-            if V is not None and k < len(self._X):
-                V = V.plus(self._X[k:])
-            if V is None:
-                S = dtrtri(checked_cholesky(np.eye(d) + np.asarray(self) / lam))[0]
-                V = _Inverse(lam, S, np.empty((0, d)), -2 * float(np.log(S.diagonal()).sum()))
-            self._inverses[lam] = V
-        return self._inverses[lam]
-
-
-def _gram(name: str, W: Gram | Array, d: int) -> Gram:
-    if isinstance(W, Gram) and W._X.shape[1] == d:
-        return W
-    return Gram(np.empty((0, d)), check_array(name, W, d, d))
-
-
-class Norms:
-    """The norms ‖·‖_{V⁻¹} over the rows of u, for V = λI + W. W is 0 until `follow`."""
-
-    def __init__(self, u: Array, lam: float) -> None:
-        self._u, self._V = u, _Inverse(lam, None, np.empty((0, u.shape[1])))
-        self._Z = u  # uS
-        self._q = self._scale = _squares(u)  # λuᵀV⁻¹u: now, and before the updates F
-
-    def follow(self, W: Gram | Array) -> None:
-        """Move to a new W. This is cheap if W is the last one `plus` a few rows."""
-        V = _gram("W_sync", W, self._u.shape[1])._inverse(self._V.lam)
-        if V is self._V:
-            return
-        if V.previous is self._V.F:
-            F = V.F[len(self._V.F) :]
-        else:
-            self._Z, F = V.whiten(self._u), V.F
-            self._q = self._scale = _squares(self._Z)
-        self._V, self._q = V, self._q - _squares(self._Z @ F.T)
-
-    def _column(self, p: int) -> Array:
-        """λuᵀV⁻¹u(p) for every row u."""
-        return self._Z @ self._V.shrink(self._Z[p])
-
-    def distances(self, p: int) -> Array:
-        """‖u - u(p)‖_{V⁻¹} for every row u: the bonus of Alg. 3, line 4, without β."""
-        q = self._q + self._q[p] - 2 * self._column(p)
-        close = q < 1e-5 * (self._scale + self._scale[p])  # these cancelled: subtract first
-        close[p], q[p] = False, 0
-        if close.any():
-            z = self._V.whiten(self._u[close] - self._u[p])
-            q[close] = np.maximum(_squares(z) - _squares(z @ self._V.F.T), 0)
-        return np.asarray(np.sqrt(q / self._V.lam))
+_Matrix = Any  # a Gram, in a place where the reference has an array
 
 
 # ---- Algorithms 1 and 2 ------------------------------------------------------------------------
 
 
-class _Ridge:
-    """Lines 3-4 as seen from the pool: each prompt's mean and variance, updated by rank one."""
-
-    def __init__(self, norms: Norms, b: Array) -> None:
-        V, self.norms = norms._V, norms
-        self.mean = norms._Z @ V.shrink(V.whiten(b)) / V.lam
-        self.variance, self.logdet = norms._q / V.lam, V.logdet
-        self.columns: dict[int, Array] = {}
-        self.G, self.k = np.empty((0, len(self.mean))), 0  # uV⁻¹uᵀ has lost GᵀG since then
-
-    def add(self, p: int, s: float) -> bool:
-        """Learn one score, unless starting afresh would be cheaper or more exact."""
-        norms, lam, k = self.norms, self.norms._V.lam, self.k
-        if k >= max(norms._u.shape[1], 16) or norms._scale[p] > _LEVERAGE * lam:
-            return False
-        if p not in self.columns:
-            self.columns[p] = norms._column(p) / lam
-        if k == len(self.G):
-            self.G = np.concatenate([self.G, np.empty((k + 4, len(self.mean)))])
-        column = self.columns[p] - self.G[:k, p] @ self.G[:k]
-        root = math.sqrt(1 + column[p])
-        g = self.G[k] = column / root
-        self.mean += g * ((s - self.mean[p]) / root)
-        self.variance -= g * g
-        self.logdet, self.k = self.logdet + math.log1p(column[p]), k + 1
-        return True
-
-
 class Agent(fedpob.Agent):
-    """`fedpob.Agent`, without a d × d matrix of its own."""
+    """`fedpob.Agent`. It keeps each prompt's mean and variance, in place of V."""
 
-    W_sync: Any
+    def __init__(
+        self,
+        arms: ArrayLike,
+        *,
+        lam: float = 1.0,
+        nu: float = 0.3,
+        D: float = 10.0,
+        trigger: fedpob.Trigger = "stale",
+        last: fedpob.Last = "synced",
+        repeats: bool = True,
+    ) -> None:
+        self.u = check_array("arms", arms, None, None)
+        self.lam = check_positive("lam", lam)
+        self.nu = check_positive("nu", nu, or_zero=True)
+        self.D = D if D in (np.inf, -np.inf) else float(check_array("the threshold D", D))
+        self.trigger = check_choice("trigger", trigger, fedpob.Trigger)
+        self.last = check_choice("last", last, fedpob.Last)
+        self.repeats = repeats
+        n, d = self.u.shape
 
-    def __init__(self, arms: ArrayLike, **settings: Any) -> None:
-        u = check_array("arms", arms, None, None)
-        super().__init__(u[:, :1], **settings)  # one column, so that its matrices are 1 × 1
-        del self.W_new, self.V_last
-        self.u, self.W_sync = u, Gram(u[:0].copy())
-        self.b_sync, self.b_new = np.zeros(u.shape[1]), np.zeros(u.shape[1])
-        self._logdet_last, self._plays = 0.0, Counter[int]()  # the plays since the last upload
-        self._norms = Norms(u, self.lam)
-        self._ridge: _Ridge | None = None  # None: out of date
+        self.W_sync: _Matrix = zero_gram(d)
+        self.b_sync = np.zeros(d)
+        self.b_new = np.zeros(d)
+        self.t_last = 0
+        self.played = np.zeros(n, dtype=bool)
+        self.trigger_value = 0.0
+        self.request = False
 
-    def _W_new(self) -> Any:
-        X = self.u[list(self._plays)] * np.sqrt(list(self._plays.values()))[:, None]
-        return Gram(X[X.any(axis=1)])  # a zero row must leave log det V as it is, to the last bit
-
-    def _current(self) -> _Ridge:
-        if self._ridge is None:
-            self._norms.follow(self.W_sync.plus([self._W_new()]) if self._plays else self.W_sync)
-            self._ridge = _Ridge(self._norms, self.b_sync + self.b_new)
-        return self._ridge
+        self._plays = Counter[int]()  # since the last upload; they stand for W_new
+        self._logdet_last = 0.0  # of V_last / λ
+        self._norms = Norms(self.u, self.lam)
+        self._ridge: Ridge | None = None  # None: out of date
 
     def V(self) -> Array:
-        return np.asarray(self.lam * np.eye(len(self.b_new)) + self.W_sync + self._W_new())
+        ridge = self.lam * np.eye(self.u.shape[1])
+        return np.asarray(ridge + self.W_sync + self._W_new())
 
     def ucb(self) -> tuple[Array, Array]:
-        ridge = self._current()
-        return ridge.mean.copy(), self.nu * np.sqrt(np.maximum(ridge.variance, 0))
+        ridge = self._current_ridge()
+        bonus = self.nu * np.sqrt(np.maximum(ridge.variance, 0))
+        return ridge.mean.copy(), bonus
 
     def observe(self, t: int, p: int, s: float) -> None:
-        t, p = (
-            check_integer("t", t, max(1, self.t_last)),
-            check_integer("the row", p, 0, len(self.u) - 1),
-        )
-        s, ridge = float(check_array("the score", s)), self._current()
+        t = check_integer("t", t, max(1, self.t_last))
+        p = check_integer("the row", p, 0, len(self.u) - 1)
+        s = float(check_array("the score", s))
+        ridge = self._current_ridge()
+
         gain = ridge.logdet - self._logdet_last
         if self.trigger == "fresh":
             gain += math.log1p(ridge.variance[p])  # the matrix determinant lemma
         self.trigger_value = (t - self.t_last) * gain
         self.request = self.trigger_value > self.D
+
         self._plays[p] += 1
-        self.b_new, self.played[p] = self.b_new + self.u[p] * s, True
-        if not ridge.add(p, s):
+        self.b_new = self.b_new + self.u[p] * s
+        self.played[p] = True
+        if ridge.can_add(p):
+            ridge.add(p, s)
+        else:
             self._ridge = None
 
     def upload(self) -> Upload:
         message = Upload(self._W_new(), self.b_new)
-        self._plays, self.b_new, self._ridge = Counter(), np.zeros(len(self.b_new)), None
+        self._plays = Counter()
+        self.b_new = np.zeros_like(self.b_new)
+        self._ridge = None
         return message
 
     def download(self, t: int, message: Broadcast) -> None:
-        t, d = check_integer("t", t, max(1, self.t_last)), len(self.b_sync)
-        W_sync, b_sync = (
-            _gram("W_sync", message.W_sync, d),
-            check_array("b_sync", message.b_sync, d),
-        )
+        d = self.u.shape[1]
+        t = check_integer("t", t, max(1, self.t_last))
+        W_sync = as_gram("W_sync", message.W_sync, d)
+        b_sync = check_array("b_sync", message.b_sync, d)
+
         if self.last == "synced":
-            self._logdet_last, self.t_last = W_sync._inverse(self.lam).logdet, t
-        self.W_sync, self.b_sync, self.request, self._ridge = W_sync, b_sync, False, None
+            self._logdet_last = logdet_gain(W_sync, self.lam)  # first, since it can refuse W_sync
+            self.t_last = t
+        self.W_sync = W_sync
+        self.b_sync = b_sync
+        self.request = False
+        self._ridge = None
+
+    def _W_new(self) -> _Matrix:
+        """A prompt that was played k times is one row, √k u."""
+        counts = np.array(list(self._plays.values()))
+        X = self.u[list(self._plays)] * np.sqrt(counts)[:, None]
+        return Gram(X[X.any(axis=1)])  # a zero row must leave log det V as it is, to the last bit
+
+    def _current_ridge(self) -> Ridge:
+        if self._ridge is None:
+            W = self.W_sync
+            if self._plays:
+                W = W.plus([self._W_new()])
+            self._norms.follow(W)
+            self._ridge = Ridge(self._norms, self.b_sync + self.b_new)
+        return self._ridge
 
 
 class Server:
@@ -250,55 +145,65 @@ class Server:
 
     def __init__(self, d: int) -> None:
         d = check_integer("d", d, 1)
-        self.W_sync: Any = Gram(np.empty((0, d)))
+
+        self.W_sync: _Matrix = zero_gram(d)
         self.b_sync = np.zeros(d)
 
     def aggregate(self, uploads: Sequence[Upload]) -> Broadcast:
-        W_sync = self.W_sync.plus([m.W_new for m in uploads])
-        b_new = checked_sum("b_new", [m.b_new for m in uploads], len(self.b_sync))
-        self.W_sync, self.b_sync = W_sync, self.b_sync + b_new
+        W_sync = self.W_sync.plus([upload.W_new for upload in uploads])
+        b_total = checked_sum("b_new", [upload.b_new for upload in uploads], len(self.b_sync))
+
+        self.W_sync = W_sync
+        self.b_sync = self.b_sync + b_total
         return Broadcast(self.W_sync, self.b_sync.copy())
 
 
 # ---- Algorithms 3 and 4 ------------------------------------------------------------------------
 
 
-class _History(NamedTuple):
-    """Eq. 5's duels, each (winner, loser) once. CQ holds u(winner) - u(loser); QQᵀ = I."""
-
-    rows: dict[tuple[int, int], int]
-    Q: Array
-    C: Array
-    counts: Array
-
-    def plus(self, pair: tuple[int, int], u: Array) -> "_History":
-        rows, Q, C, counts = self
-        if pair not in rows:
-            x = u[pair[0]] - u[pair[1]]
-            c = Q @ x
-            rest = x - c @ Q
-            rest -= (Q @ rest) @ Q  # Gram-Schmidt needs a second pass to stay orthogonal
-            size = math.sqrt(rest @ rest)
-            C = np.zeros((len(rows) + 1, len(Q) + (size > 1e-13 * math.sqrt(x @ x))))
-            C[:-1, : len(Q)], C[-1, : len(Q)] = self.C, c
-            if C.shape[1] > len(Q):
-                Q, C[-1, -1] = np.concatenate([Q, rest[None] / size]), size
-            rows, counts = rows | {pair: len(rows)}, np.concatenate([counts, [0]])
-        return _History(rows, Q, C, counts + (np.arange(len(rows)) == rows[pair]))
-
-
 class PrefAgent(fedpob.PrefAgent):
     """`fedpob.PrefAgent`, with line 6 solved in the span of the agent's duels."""
 
-    W_sync: Any
-    W_new: Any
+    def __init__(
+        self,
+        arms: ArrayLike,
+        theta0: ArrayLike,
+        *,
+        kappa_mu: float = 1,
+        lam: float = 1.0,
+        delta: float = 0.1,
+        duels: fedpob.Duels = "past",
+        self_duels: bool = True,
+        solver: fedpob.Solver = "exact",
+        steps: int = 30,
+        rate: float = 0.001,
+        d: int | None = None,
+    ) -> None:
+        self.u = check_array("arms", arms, None, None)
+        self.kappa_mu = check_positive("kappa_mu", kappa_mu)
+        self.lam = check_positive("lam", lam)
+        self.delta = check_positive("delta", delta)
+        if self.delta >= 1:
+            raise ValueError(f"delta must be below 1, not {delta}")
+        self.duels = check_choice("duels", duels, fedpob.Duels)
+        self.self_duels = self_duels
+        self.solver = check_choice("solver", solver, fedpob.Solver)
+        self.steps = check_integer("steps", steps, 1)
+        self.rate = check_positive("rate", rate)
+        if self.solver == "gd" and self.rate * self.lam >= 2:
+            raise ValueError(f"gradient descent at rate {self.rate} diverges for lam = {self.lam}")
+        width = self.u.shape[1]
+        self.d = width if d is None else check_integer("d", d, 1)
 
-    def __init__(self, arms: ArrayLike, theta0: ArrayLike, **settings: Any) -> None:
-        super().__init__(arms, theta0, **settings)
-        self.W_sync = self.W_new = Gram(self.X)
+        self.W_sync: _Matrix = zero_gram(width)
+        self.W_new: _Matrix = zero_gram(width)
+        self.theta = check_array("theta0", theta0, width)
+        self.theta_a = self.theta
+        self.grad_L = np.zeros(width)
+        self.request = False
+
         self._norms = Norms(self.u, self.lam)
-        self._history = _History({}, self.X, np.empty((0, 0)), self.omega)
-        del self.X, self.omega  # the history replaces them
+        self._history = _History({}, np.empty((0, width)), np.empty((0, 0)), np.zeros(0))
 
     def ucb(self, t: int, p1: int) -> tuple[Array, Array]:
         self._norms.follow(self.W_sync)
@@ -311,75 +216,137 @@ class PrefAgent(fedpob.PrefAgent):
         p1, p2 = check_duel(pair, omega, len(self.u))
         if self.request:
             raise ValueError("the last duel is not synced: upload, aggregate and download first")
-        history = self._history.plus((p1, p2) if omega else (p2, p1), self.u)
-        self.theta_a = self._solve(history if self.duels == "all" else self._history)
+
+        winner_and_loser = (p1, p2) if omega else (p2, p1)
+        history = self._history.plus(winner_and_loser, self.u)
+        self.theta_a = self._solve(self._history if self.duels == "past" else history)
         self.grad_L = self.grad_L - self.lam * (self.theta_a - self.theta)
         self.W_new = Gram((self.u[p1] - self.u[p2])[None])
-        self._history, self.request = history, True
+        self._history = history
+        self.request = True
 
-    def _solve(self, history: _History) -> Array:
+    def upload(self) -> PrefUpload:
+        message = PrefUpload(self.theta_a.copy(), self.grad_L.copy(), self.W_new)
+        self.W_new = zero_gram(len(self.theta))
+        return message
+
+    def download(self, t: int, message: PrefBroadcast) -> None:
+        d = len(self.theta)
+        check_integer("t", t, 1)
+        theta = check_array("theta", message.theta, d)
+        W_sync = as_gram("W_sync", message.W_sync, d)
+
+        self.theta = theta
+        self.W_sync = W_sync
+        self.request = False
+
+    def _solve(self, history: "_History") -> Array:
         """Line 6. The dual lies in the span of the duels, so θ moves only within it."""
-        rows, Q, C, counts = history
-        lam, adam = self.lam, self.solver == "adam"
+        Q = history.Q
         if len(Q) == 0:
             return self.theta
-        if adam:  # it depends on the basis
-            winner, loser = np.transpose(list(rows))
-            C, start, dual = self.u[winner] - self.u[loser], self.theta, self.grad_L
+        if self.solver == "adam":  # it depends on the basis, so it keeps the original one
+            winners, losers = np.transpose(list(history.rows))
+            X = self.u[winners] - self.u[losers]
+            problem = _LocalProblem(X, history.counts, self.theta, self.grad_L, self.lam)
+            return fedpob.descend(problem.gradient, self.theta, self.steps, self.rate, adam=True)
+
+        start = Q @ self.theta
+        problem = _LocalProblem(history.C, history.counts, start, Q @ self.grad_L, self.lam)
+        if self.solver == "gd":
+            y = fedpob.descend(problem.gradient, start, self.steps, self.rate, adam=False)
         else:
-            start, dual = Q @ self.theta, Q @ self.grad_L
+            y = problem.minimum()
+        return np.asarray(self.theta + (y - start) @ Q)
 
-        def f(y: Array) -> float:
-            proximal = lam / 2 * _squares(y - start)
-            return float(counts @ np.logaddexp(0, -(C @ y)) - dual @ y + proximal)
 
-        def gradient(y: Array) -> Array:
-            return np.asarray(lam * (y - start) - dual - (counts * expit(-(C @ y))) @ C)
+class _History(NamedTuple):
+    """Eq. 5's duels, with each (winner, loser) once."""
 
-        def hessian(y: Array) -> Array:
-            z = C @ y
-            H: Array = (C.T * (counts * expit(z) * expit(-z))) @ C
-            H.flat[:: len(y) + 1] += lam
-            return H
+    rows: dict[tuple[int, int], int]  # where each (winner, loser) is in C and in counts
+    Q: Array  # orthonormal rows that span the duels
+    C: Array  # u(winner) - u(loser), in that basis
+    counts: Array
 
-        if self.solver != "exact":
-            y = fedpob.descend(gradient, start, self.steps, self.rate, adam=adam)
-            return y if adam else self.theta + (y - start) @ Q
-        y = start
-        for _ in range(10):  # a Newton step that moves no logit by more than 1 needs no damping
-            _, step, failed = dposv(hessian(y), gradient(y))
-            move = np.abs(C @ step).max()
+    def plus(self, pair: tuple[int, int], u: Array) -> "_History":
+        history = self
+        if pair not in self.rows:
+            history = self._with_row(pair, u[pair[0]] - u[pair[1]])
+        counts = history.counts.copy()
+        counts[history.rows[pair]] += 1
+        return history._replace(counts=counts)
+
+    def _with_row(self, pair: tuple[int, int], x: Array) -> "_History":
+        Q = self.Q
+        coordinates = Q @ x
+        rest = x - coordinates @ Q
+        rest -= (Q @ rest) @ Q  # Gram-Schmidt needs a second pass to stay orthogonal
+        size = math.sqrt(rest @ rest)
+        if size > 1e-13 * math.sqrt(x @ x):  # x brings a new direction
+            Q = np.concatenate([Q, rest[None] / size])
+            coordinates = np.append(coordinates, size)
+
+        C = np.zeros((len(self.rows) + 1, len(Q)))
+        C[:-1, : len(self.Q)] = self.C
+        C[-1] = coordinates
+        return _History(self.rows | {pair: len(self.rows)}, Q, C, np.append(self.counts, 0))
+
+
+class _LocalProblem(NamedTuple):
+    """Line 6 in any basis. Row i of C is a winner minus a loser, and came up counts[i] times."""
+
+    C: Array
+    counts: Array
+    start: Array  # the global model
+    dual: Array
+    lam: float
+
+    def f(self, y: Array) -> float:
+        loss = self.counts @ np.logaddexp(0, -(self.C @ y))
+        proximal = self.lam / 2 * squares(y - self.start)
+        return float(loss - self.dual @ y + proximal)
+
+    def gradient(self, y: Array) -> Array:
+        surprise = self.counts * expit(-(self.C @ y))
+        return np.asarray(self.lam * (y - self.start) - self.dual - surprise @ self.C)
+
+    def hessian(self, y: Array) -> Array:
+        z = self.C @ y
+        H: Array = (self.C.T * (self.counts * expit(z) * expit(-z))) @ self.C
+        H.flat[:: len(y) + 1] += self.lam  # the diagonal
+        return H
+
+    def minimum(self) -> Array:
+        """Whole Newton steps while they move no logit by more than 1, and damped ones otherwise."""
+        y = self.start
+        for _ in range(10):
+            _, step, failed = dposv(self.hessian(y), self.gradient(y))
+            move = np.abs(self.C @ step).max()
             if failed or not move <= 1:
                 break
             y = y - step
             if move < 1e-6:  # the error is its square
-                return np.asarray(self.theta + (y - start) @ Q)
-        return self.theta + (fedpob.newton(f, gradient, hessian, y) - start) @ Q
-
-    def upload(self) -> PrefUpload:
-        message = PrefUpload(self.theta_a.copy(), self.grad_L.copy(), self.W_new)
-        self.W_new = Gram(self.u[:0])
-        return message
-
-    def download(self, t: int, message: PrefBroadcast) -> None:
-        check_integer("t", t, 1)
-        d = len(self.theta)
-        theta, W_sync = check_array("theta", message.theta, d), _gram("W_sync", message.W_sync, d)
-        self.theta, self.W_sync, self.request = theta, W_sync, False
+                return y
+        return fedpob.newton(self.f, self.gradient, self.hessian, y)
 
 
 class PrefServer:
     """`fedpob.PrefServer`."""
 
     def __init__(self, d: int, *, lam: float = 1.0) -> None:
-        self._d, self.lam = check_integer("d", d, 1), check_positive("lam", lam)
-        self.W_sync: Any = Gram(np.empty((0, d)))
+        self._d = check_integer("d", d, 1)
+        self.lam = check_positive("lam", lam)
+
+        self.W_sync: _Matrix = zero_gram(self._d)
 
     def aggregate(self, uploads: Sequence[PrefUpload]) -> PrefBroadcast:
-        theta_a = checked_sum("theta_a", [m.theta_a for m in uploads], self._d)
-        grad_L = checked_sum("grad_L", [m.grad_L for m in uploads], self._d)
-        self.W_sync, n = self.W_sync.plus([m.W_new for m in uploads]), len(uploads)
-        return PrefBroadcast(theta_a / n - grad_L / (n * self.lam), self.W_sync)
+        theta_total = checked_sum("theta_a", [upload.theta_a for upload in uploads], self._d)
+        grad_total = checked_sum("grad_L", [upload.grad_L for upload in uploads], self._d)
+        self.W_sync = self.W_sync.plus([upload.W_new for upload in uploads])
+
+        n = len(uploads)
+        theta = theta_total / n - grad_total / (n * self.lam)
+        return PrefBroadcast(theta, self.W_sync)
 
 
 METHODS = {"fedpob": score_method(Agent, Server), "fedpob-pref": pref_method(PrefAgent, PrefServer)}
