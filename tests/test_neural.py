@@ -7,6 +7,7 @@ import pytest
 
 import fedpob
 from fedpob import experiments, neural
+from fedpob._network import Network, adam
 from fedpob.methods import Setup
 from fedpob.tasks import Table
 
@@ -47,7 +48,7 @@ def gradients(w, X, hidden):
 
 @pytest.mark.parametrize("hidden", [[5], [4, 3]])
 def test_values_gradients_and_the_factored_bonus(hidden):
-    net, rng = neural._Network(3, *hidden), np.random.default_rng(1)
+    net, rng = Network(3, *hidden), np.random.default_rng(1)
     w = net.initial(rng).astype(float)
     U, g = rng.uniform(0.1, 3, len(w)), gradients(w, ARMS, hidden)
     assert net(w, ARMS) == pytest.approx([f(w, x, hidden) for x in ARMS])
@@ -62,7 +63,7 @@ def test_adam_is_the_textbook_one():
 
     w0 = np.array([1.0, -2, 0.5])
     expected = fedpob.descend(gradient, w0, 200, 0.01, adam=True)
-    assert neural._adam(gradient, w0, 200, 0.01) == pytest.approx(expected, rel=1e-10)
+    assert adam(gradient, w0, 200, 0.01) == pytest.approx(expected, rel=1e-10)
     assert w0.tolist() == [1, -2, 0.5]
 
 
@@ -90,7 +91,7 @@ def logistic(w):
 )
 def test_each_fit_descends_its_published_loss(name, loss, monkeypatch):
     fits = []
-    monkeypatch.setattr(neural, "_adam", lambda g, w0, *_: fits.append((g, w0)) or w0)
+    monkeypatch.setattr(neural, "adam", lambda g, w0, *_: fits.append((g, w0)) or w0)
     agent(name, past(name), lam=3).select(7)
     (gradient, w0), rng = fits[-1], np.random.default_rng(2)
     w = w0 + rng.normal(0, 0.1, len(w0))

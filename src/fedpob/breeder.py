@@ -49,81 +49,34 @@ def _numbered(prompts: Sequence[str]) -> str:
     return "\n".join(f"{i}. {prompt}" for i, prompt in enumerate([*prompts, ""], 1)).rstrip()
 
 
+def _first_item(reply: str) -> str:
+    """The first item of a reply, without a lead-in, a list mark or enclosing quotes."""
+    lines = [line.strip() for line in reply.splitlines() if line.strip()]
+    if not lines:
+        return ""
+    items = [line for line in lines if not line.endswith(":")] or lines
+    item = re.sub(r"^(\d+[.)]|[-*•]|INSTRUCTION( MUTANT)?:)(\s+|$)", "", items[0])
+    return re.sub(r'^"([^"]*)"$', r"\1", item).strip()
+
+
 class _Breeder(Solo):
     """The first prompt of the agent's pool is the problem description D."""
 
     def __init__(self, setup: Setup, a: int, population: int, crossover: float) -> None:
         if setup.write is None or not setup.prompts:
             raise ValueError("promptbreeder needs an LLM to write with, and a prompt to start from")
-        self.size, self.crossover = check_integer("population", population, 2), crossover
-        if check_positive("crossover", crossover, or_zero=True) > 1:
+        self.size = check_integer("population", population, 2)
+        self.crossover = check_positive("crossover", crossover, or_zero=True)
+        if self.crossover > 1:
             raise ValueError(f"crossover must be a probability, not {crossover}")
-        self.write, self.embed, self.demonstrations = setup.write, setup.embed, setup.demonstrations
-        self.description, self.key = setup.prompts[a][0], int(setup.rng(a).integers(2**63))
+
+        self.write = setup.write
+        self.embed = setup.embed
+        self.demonstrations = setup.demonstrations
+        self.description = setup.prompts[a][0]
+        self.key = int(setup.rng(a).integers(2**63))
         self.units: dict[int, _Unit] = {}  # by place in the population
         self.children: dict[int, _Unit] = {}  # kept, so that `select` pays for them only once
-
-    def ask(self, request: str) -> str:
-        """The first item of the reply, without a lead-in, a list mark or enclosing quotes."""
-        lines = [line.strip() for line in self.write(request).splitlines() if line.strip()]
-        line = next((line for line in lines if not line.endswith(":")), lines[0] if lines else "")
-        line = re.sub(r"^(\d+[.)]|[-*•]|INSTRUCTION( MUTANT)?:)(\s+|$)", "", line)
-        return re.sub(r'^"([^"]*)"$', r"\1", line).strip()
-
-    def rewrite(self, mutator: str, prompt: str) -> str:
-        return self.ask(f"{mutator} INSTRUCTION: {prompt} INSTRUCTION MUTANT:") or prompt
-
-    def diverse(self, units: Sequence[_Unit]) -> list[str]:
-        """The units' prompts in order, without those at a cosine above 0.95 to one before."""
-        prompts = list(dict.fromkeys(unit.prompt for unit in units))
-        U = self.embed(prompts) if self.embed else np.eye(len(prompts))
-        kept: list[int] = []
-        for i, u in enumerate(U):
-            if (U[kept] @ u <= 0.95).all():
-                kept.append(i)
-        return [prompts[i] for i in kept]
-
-    def mutate(self, unit: _Unit, operator: str, rng: np.random.Generator) -> _Unit:
-        """Apply one operator. Without material or without a reply, it is first-order."""
-        M, P, units = unit.mutator, "", list(self.units.values())
-        if operator == "zero-order":
-            P = self.ask(f"{self.description}\nHints for doing this well:\n{_numbered([])}")
-        elif operator == "distribution":
-            listed = self.diverse([units[i] for i in rng.permutation(len(units))])
-            P = self.ask(f"Continue this list of instructions.\n{_numbered(listed)}")
-        elif operator == "ranked distribution":  # the claim is false on purpose, for variety
-            listed = self.diverse(sorted(units, key=lambda unit: unit.fitness))
-            P = self.ask(f"{M}\nInstructions, from best to worst:\n{_numbered(listed)}")
-        elif operator == "lineage" and unit.elites:
-            P = self.ask(f"Instructions, each better than the last:\n{_numbered(unit.elites)}")
-        elif operator == "zero-order hyper":
-            M = self.ask(f"{self.description} {rng.choice(_STYLES)}") or M
-        elif operator == "first-order hyper":
-            M = self.ask(f"Make this request shorter and better: {M}") or M
-        elif operator == "lamarckian" and self.demonstrations:
-            shown = [self.demonstrations[i] for i in rng.permutation(len(self.demonstrations))[:5]]
-            cases = "".join(f"Input: {x}\nOutput: {y}\n\n" for x, y in shown)
-            P = self.ask(f"These replies follow one instruction.\n\n{cases}The instruction was:")
-        return _Unit(P or self.rewrite(M, unit.prompt), M, unit.elites)
-
-    def founders(self) -> dict[int, _Unit]:
-        seeds = [(_MUTATORS[i % 2], _STYLES[i // 2 % 5]) for i in range(self.size)]
-        units = [_Unit(self.rewrite(f"{M} {style}", self.description), M) for M, style in seeds]
-        return dict(enumerate(units))
-
-    def generation(self, rng: np.random.Generator) -> dict[int, _Unit]:
-        """Each pair's child, by the place of the loser. In an odd population one sits out."""
-        fitness, children = np.array([self.units[i].fitness for i in range(self.size)]), {}
-        for pair in rng.permutation(self.size)[: self.size // 2 * 2].reshape(-1, 2).tolist():
-            loser, winner = sorted(pair, key=lambda i: fitness[i])
-            child = self.mutate(self.units[winner], str(rng.choice(_OPERATORS)), rng)
-            if rng.random() < self.crossover:
-                others = np.delete(np.arange(self.size), winner)
-                weights = np.maximum(fitness[others], 0)
-                donor = rng.choice(others, p=weights / weights.sum() if weights.any() else None)
-                child = child._replace(prompt=self.units[donor].prompt)
-            children[loser] = child
-        return children
 
     def select(self, t: int) -> list[str]:
         rng = np.random.default_rng([self.key, check_integer("t", t, 1)])
@@ -135,12 +88,95 @@ class _Breeder(Solo):
         if list(prompts) != self.select(t):
             raise ValueError(f"the prompts must be those that select({t}) returns, in order")
         fitness = check_array("the scores", scores, len(prompts)).tolist()
+
         for (place, child), score in zip(self.children.items(), fitness, strict=True):
             self.units[place] = child._replace(fitness=score)
-        place, leader = max(self.units.items(), key=lambda item: item[1].fitness)
+        self.children = {}
+
+        place = max(self.units, key=lambda place: self.units[place].fitness)
+        leader = self.units[place]
         if leader.prompt not in leader.elites:
             self.units[place] = leader._replace(elites=(*leader.elites, leader.prompt))
-        self.children = {}
+
+    def founders(self) -> dict[int, _Unit]:
+        """The description, rewritten under each mutation prompt and thinking style in turn."""
+        units = {}
+        for place in range(self.size):
+            mutator = _MUTATORS[place % len(_MUTATORS)]
+            style = _STYLES[place // len(_MUTATORS) % len(_STYLES)]
+            units[place] = _Unit(self.rewrite(f"{mutator} {style}", self.description), mutator)
+        return units
+
+    def generation(self, rng: np.random.Generator) -> dict[int, _Unit]:
+        """Each pair's child, by the place of the loser. In an odd population one sits out."""
+        order = rng.permutation(self.size).tolist()
+        children = {}
+        for pair in zip(order[::2], order[1::2], strict=False):
+            loser, winner = sorted(pair, key=lambda place: self.units[place].fitness)
+            child = self.mutate(self.units[winner], str(rng.choice(_OPERATORS)), rng)
+            if rng.random() < self.crossover:
+                child = child._replace(prompt=self.donor(winner, rng).prompt)
+            children[loser] = child
+        return children
+
+    def donor(self, winner: int, rng: np.random.Generator) -> _Unit:
+        """Another unit, drawn in proportion to its fitness, or evenly if none is fit."""
+        others = [self.units[place] for place in range(self.size) if place != winner]
+        weights = np.maximum([unit.fitness for unit in others], 0)
+        chances = weights / weights.sum() if weights.any() else None
+        return others[rng.choice(len(others), p=chances)]
+
+    def mutate(self, unit: _Unit, operator: str, rng: np.random.Generator) -> _Unit:
+        """Apply one operator. Without material or without a reply, it is first-order."""
+        mutator = unit.mutator
+        if operator == "zero-order hyper":
+            mutator = self.ask(f"{self.description} {rng.choice(_STYLES)}") or mutator
+        elif operator == "first-order hyper":
+            mutator = self.ask(f"Make this request shorter and better: {mutator}") or mutator
+
+        request = self.request(unit, operator, rng)
+        prompt = self.ask(request) if request else ""
+        if not prompt:
+            prompt = self.rewrite(mutator, unit.prompt)
+        return _Unit(prompt, mutator, unit.elites)
+
+    def request(self, unit: _Unit, operator: str, rng: np.random.Generator) -> str | None:
+        """What to ask for a new prompt, for the operators that do not rewrite the unit's own."""
+        units = list(self.units.values())
+        if operator == "zero-order":
+            return f"{self.description}\nHints for doing this well:\n{_numbered([])}"
+        if operator == "distribution":
+            listed = self.diverse([units[i] for i in rng.permutation(len(units))])
+            return f"Continue this list of instructions.\n{_numbered(listed)}"
+        if operator == "ranked distribution":  # the claim is false on purpose, for variety
+            listed = self.diverse(sorted(units, key=lambda unit: unit.fitness))
+            return f"{unit.mutator}\nInstructions, from best to worst:\n{_numbered(listed)}"
+        if operator == "lineage" and unit.elites:
+            return f"Instructions, each better than the last:\n{_numbered(unit.elites)}"
+        if operator == "lamarckian" and self.demonstrations:
+            order = rng.permutation(len(self.demonstrations))
+            shown = [self.demonstrations[i] for i in order[:5]]
+            cases = "".join(f"Input: {x}\nOutput: {y}\n\n" for x, y in shown)
+            return f"These replies follow one instruction.\n\n{cases}The instruction was:"
+        return None
+
+    def diverse(self, units: Sequence[_Unit]) -> list[str]:
+        """The units' prompts in order, without those at a cosine above 0.95 to one before."""
+        prompts = list(dict.fromkeys(unit.prompt for unit in units))
+        if self.embed is None:
+            return prompts
+        U = self.embed(prompts)
+        kept: list[int] = []
+        for i, u in enumerate(U):
+            if (U[kept] @ u <= 0.95).all():
+                kept.append(i)
+        return [prompts[i] for i in kept]
+
+    def rewrite(self, mutator: str, prompt: str) -> str:
+        return self.ask(f"{mutator} INSTRUCTION: {prompt} INSTRUCTION MUTANT:") or prompt
+
+    def ask(self, request: str) -> str:
+        return _first_item(self.write(request))
 
 
 def _promptbreeder(
