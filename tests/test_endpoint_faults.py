@@ -85,7 +85,7 @@ def test_a_refusal_is_kept_scored_as_wrong_and_listed(mock, caplog, refusal):
     assert caplog.text.count("example 4 was refused") == 2
 
 
-@pytest.mark.parametrize("flags", ["", "--method fedpob --rounds 30"])
+@pytest.mark.parametrize("flags", ["", "--calls 150"])
 def test_a_search_goes_past_a_refused_row_and_names_it(mock, caplog, capsys, flags):
     for_every_fifth = [about(f"word{i}", REFUSALS[0]) for i in range(0, 40, 5)]
     mock.fault = lambda n, body: next(filter(None, (f(n, body) for f in for_every_fifth)), None)

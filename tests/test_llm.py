@@ -309,6 +309,14 @@ def test_the_cap_holds_with_threads_and_retries(mock, cap):
     assert store.usage()["total"]["replies"] == cap - cap // 3  # those in flight were kept
 
 
+def test_every_try_is_announced_before_it_is_made(mock, store):
+    told = []
+    store.on_charge = lambda calls: told.append((calls, len(mock.requests)))
+    mock.script = [error(500)]
+    one(mock, store)
+    assert told == [(1, 0), (1, 1)]
+
+
 def test_a_reply_is_reused_only_for_the_very_same_request(mock, tmp_path):
     def buy(name="m", url=mock.url, text="hi", tokens=9, temperature=0, sample=0):
         with Store(tmp_path / "new" / "replies.sqlite") as store:

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
@@ -73,6 +73,7 @@ class Store:
 
     `max_calls` caps the calls made through this object, retries included. With `retry_empty`,
     the refusals and empty replies of earlier runs count as missing, so they are bought again.
+    Set `on_charge` to be told the number of calls just before they are made.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Store:
     ) -> None:
         self.path = None if path is None else Path(path).resolve()
         self.max_calls = None if max_calls is None else check_integer("max_calls", max_calls, 0)
+        self.on_charge: Callable[[int], None] = lambda calls: None
         self._retry_empty = retry_empty
         self._calls = 0
         self._bought: list[Reply] = []
@@ -196,6 +198,7 @@ class Store:
                 if calls > 1:
                     message += f", which leaves no room for a batch of {calls}"
                 raise Stopped(message)
+            self.on_charge(calls)
             self._calls += calls
 
     def usage(self) -> Usage:
