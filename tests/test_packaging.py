@@ -1,8 +1,8 @@
-"""The flat files install as one package, and import each other in one direction."""
+"""Every released import works, however the code arrives. Nothing here uses the network."""
 
-import ast
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,67 +10,107 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
-MODULES = {path.stem: path for path in ROOT.glob("*.py")}
+ROOT = Path(__file__).resolve().parent.parent
+NAMES = ROOT / "tests/release/cda38cd/names.json"
+MODULES = """
+    adapter baselines breeder cli cli_live conformance experiments fast fedone judges live llm
+    methods metrics neural paper plots plus sheets store tasks
+"""
+
+# Finds each released module and name under the folder given, and replays the bundled tables.
+USER = """
+import importlib, json, pkgutil, sys
+folder, names, *modules = sys.argv[1:]
+for name in modules:
+    module = importlib.import_module("fedpob." + name)
+    assert module.__file__.startswith(folder), module.__file__
+with open(names, encoding="utf-8") as file:
+    for name in json.load(file):
+        pkgutil.resolve_name(name)
+assert "torch" not in sys.modules
+from fedpob.cli import main
+sys.exit(main("replay --method fedpob --rounds 3 --seeds 1 --json".split()))
+"""
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+def python(*arguments, cwd, path=""):
+    environment = {**os.environ, "PYTHONPATH": str(path)}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
-def test_no_sibling_is_imported_by_its_bare_name():
-    """A bare `import baselines` would load a second copy, or somebody else's package."""
-    folders = ("tests", "examples", "benchmarks", "tools")
-    for path in [*MODULES.values(), *(p for f in folders for p in (ROOT / f).rglob("*.py"))]:
-        neighbours = {p.stem for p in path.parent.glob("*.py")} if path.parent != ROOT else set()
-        bare = {name.split(".")[0] for name in imports(path)} & MODULES.keys() - neighbours
-        assert bare <= {"fedpob"}, path
+def assert_works_from(folder, elsewhere):
+    printed = python("-c", USER, folder, NAMES, *MODULES.split(), cwd=elsewhere, path=folder)
+    assert len({run["table"] for run in json.loads(printed)["runs"]}) == 3
 
 
-def test_imports_form_no_cycle():
-    import graphlib
+def build(target, source, folder):
+    python("-m", "hatchling", "build", "-t", target, "-d", folder / target, cwd=source)
+    (file,) = (folder / target).iterdir()
+    return file
 
-    graph = {
-        name: {i.split(".")[1] for i in imports(path) if i.startswith("fedpob.")} & MODULES.keys()
-        for name, path in MODULES.items()
-    }
-    graph["experiments"].discard("cli")  # only under `python experiments.py`
-    assert not graph["fedpob"]
-    assert list(graphlib.TopologicalSorter(graph).static_order())[-1] == "experiments"
+
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
 
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
+    """Built from the sdist, as `python -m build` does it."""
     folder = tmp_path_factory.mktemp("dist")
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    return zipfile.ZipFile(next(folder.glob("*.whl")))
+    python("-m", "tarfile", "-e", build("sdist", ROOT, folder), "source", cwd=folder)
+    (source,) = (folder / "source").iterdir()
+    return build("wheel", source, folder)
+
+
+@pytest.fixture(scope="module")
+def linkless(tmp_path_factory):
+    """A clone as Git makes it on Windows, where a link is a file that holds its target's name."""
+    clone = tmp_path_factory.mktemp("clone")
+    for name in ("src", "data", "tools"):
+        shutil.copytree(ROOT / name, clone / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, clone)
+    for paper in ROOT.glob("*.py"):
+        shutil.copy(paper, clone)
+        link = "__init__.py" if paper.name == "fedpob.py" else paper.name
+        (clone / "src/fedpob" / link).write_text(f"../../{paper.name}")
+    return clone
+
+
+def test_a_checkout_works(tmp_path):
+    assert_works_from(ROOT, tmp_path)
+
+
+def test_a_clone_without_links_works(linkless, tmp_path):
+    assert_works_from(linkless, tmp_path)
+
+
+def test_a_clone_without_links_builds_the_same_wheel(linkless, wheel, tmp_path):
+    assert contents(build("wheel", linkless, tmp_path)) == contents(wheel)
 
 
 def test_the_wheel_installs_one_package_and_its_launcher(wheel):
-    names = wheel.namelist()
-    tops = {name.split("/")[0] for name in names if ".dist-info/" not in name}
+    files = contents(wheel)
+    tops = {name.split("/")[0] for name in files if ".dist-info/" not in name}
     assert tops == {"fedpob", "_fedpob_launcher.py"}
-    assert wheel.read("fedpob/__init__.py") == (ROOT / "fedpob.py").read_bytes()
-    assert {"fedpob/py.typed", "fedpob/llm.py", "fedpob/data/README.md"} <= set(names)
+    assert files["fedpob/__init__.py"] == (ROOT / "fedpob.py").read_bytes()
+    assert {"fedpob/py.typed", "fedpob/data/README.md"} <= set(files)
 
 
-def test_the_wheel_runs_outside_the_checkout(wheel, tmp_path):
-    wheel.extractall(tmp_path / "site")
+def test_the_wheel_works(wheel, tmp_path):
+    shutil.unpack_archive(wheel, tmp_path / "site", "zip")
+    assert_works_from(tmp_path / "site", tmp_path)
+
+
+def test_the_spec_works_copied_out_alone(tmp_path):
+    shutil.copy(ROOT / "fedpob.py", tmp_path)
     program = (
-        "import sys, fedpob.cli as cli; assert cli.__file__.startswith(sys.argv[1]);"
-        "code = cli.main('replay --rounds 3 --seeds 1 --json'.split());"
-        "assert 'torch' not in sys.modules; sys.exit(code)"
+        "import doctest, fedpob; failed, tried = doctest.testmod(fedpob); "
+        "assert tried and not failed; print(fedpob.__file__)"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", program, str(tmp_path)],
-        cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": str(tmp_path / "site")},
-        check=True,
-        capture_output=True,
-    )
-    assert len({run["table"] for run in json.loads(done.stdout)["runs"]}) == 3
+    assert Path(python("-c", program, cwd=tmp_path).strip()).parent.samefile(tmp_path)
