@@ -61,7 +61,7 @@ def _estimate(args: Namespace, session: Session) -> None:
 
 
 @contextmanager
-def session_from(args: Namespace) -> Iterator[Session]:
+def session_from(args: Namespace, hold_out: bool = True) -> Iterator[Session]:
     """Read every file that the flags name, and open the store."""
     options = {name: getattr(args, name) for name in _PLAIN}
     options |= scoring_from(args, _first_of_one_metric(args))
@@ -72,6 +72,8 @@ def session_from(args: Namespace) -> Iterator[Session]:
     options["examples"] = dict(zip(names, examples, strict=True))
     if args.test:
         options["test"] = [examples_from(args, path) for path in args.test]
+    elif not hold_out:
+        options["test"] = []
 
     options["llm"] = model_from(args)
     options["writer"] = model_from(args, args.writer_model, _ROOM_TO_WRITE)

@@ -12,10 +12,11 @@ _NOT_FOR_A_PARTY = ("dry-run", "json", "help", "help-all")
 
 
 @contextmanager
-def open_party(options: Mapping[str, Any]) -> Iterator[Party]:
+def open_party(options: Mapping[str, Any], *, hold_out: bool = True) -> Iterator[Party]:
     """The team that `fedpob optimize` would make of these flags, which are given without dashes.
 
     A list repeats its flag, True gives a flag that has no value, and False or None leaves it out.
+    Without `hold_out`, no test split is taken from the examples.
     """
     words = ["optimize"]
     for name, given in options.items():
@@ -26,5 +27,5 @@ def open_party(options: Mapping[str, Any]) -> Iterator[Party]:
                 words.append(f"--{name}")
             elif value is not None and value is not False:
                 words.append(f"--{name}={value}")
-    with session_from(parse(words)) as session:
+    with session_from(parse(words), hold_out) as session:
         yield Party(session)

@@ -24,7 +24,7 @@ class Found(NamedTuple):
     choices: Sequence[str]  # each one's answer
     tried: Collection[str]
     pool: Collection[str]
-    finalists: Sequence[Standing] = ()  # of a race, best first
+    finalists: Sequence[Standing] = ()  # of a race, the winner first
     judged: bool = False
     calls: int = 0  # of a race
 
@@ -33,8 +33,8 @@ def assess(team: Team, found: Found, start: str | None) -> Result:
     if not found.choices:
         raise RuntimeError(f"team {team.name} scored no prompt: give the search more rounds")
     if found.finalists:
-        standings = _after_a_race(team, found.finalists, start)
-        standings[SHOWN:] = [s for s in standings[SHOWN:] if s["prompt"] == start]
+        standings = list(found.finalists[:SHOWN])
+        standings += [s for s in found.finalists[SHOWN:] if s["prompt"] == start]
         winner = standings[0]["prompt"]
     elif found.judged:
         standings = []
@@ -82,27 +82,6 @@ def _after_whole_scores(team: Team, found: Found, start: str | None) -> list[Sta
     return [winner, *sorted(others, key=lambda other: -other["validation"])]
 
 
-def _after_a_race(team: Team, finalists: Sequence[Standing], start: str | None) -> list[Standing]:
-    leader = finalists[0]
-    for finalist in finalists[1:]:
-        if finalist["prompt"] == start and not _beats(team, leader, finalist):
-            return [finalist, *(other for other in finalists if other is not finalist)]
-    return list(finalists)
-
-
-def _beats(team: Team, leader: Standing, start: Standing) -> bool:
-    """Estimates differ even when the outcomes do not, so a lead alone is not enough."""
-    if leader["low"] > start["validation"]:  # other teams' examples may have shown it
-        return True
-    new = _scores_by_input(team, leader["prompt"])
-    old = _scores_by_input(team, start["prompt"])
-    return sum(new[x] - old[x] for x in new if x in old) > 1e-9
-
-
-def _scores_by_input(team: Team, prompt: str) -> dict[Example, float]:
-    return {o.example: o.score for o in team.scorer.history if o.prompt == prompt}
-
-
 def _test(team: Team, prompts: list[str]) -> dict[str, Array]:
     """Each prompt's score on each test example."""
     examples = team.splits.test
@@ -117,7 +96,7 @@ def _test(team: Team, prompts: list[str]) -> dict[str, Array]:
 
 def _entry(team: Team, prompt: str, standings: list[Standing], test: dict[str, Array]) -> Entry:
     validation = next((s["validation"] for s in standings if s["prompt"] == prompt), None)
-    if validation is None and team.labelled:
+    if not standings and team.labelled:  # a judge chose, so nothing has scored it yet
         validation = team.validate(prompt)
     unseen = interval(test[prompt]) if test else None
     return {"prompt": prompt, "validation": validation, "test": unseen}

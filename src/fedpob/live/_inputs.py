@@ -26,8 +26,9 @@ def open_store(store: Store | None, path: Path | None = None) -> AbstractContext
     return nullcontext(store) if store else Store(path)
 
 
-def progress_bar(total: int, unit: str, hidden: bool = False) -> Any:
-    return tqdm(total=total, unit=unit, leave=False, disable=hidden or None)  # None: if no terminal
+def progress_bar(total: int, unit: str, hidden: bool = False, layout: str | None = None) -> Any:
+    disable = hidden or None  # None: if there is no terminal
+    return tqdm(total=total, unit=unit, leave=False, disable=disable, bar_format=layout)
 
 
 def as_model(llm: LLM, store: Store) -> Model:

@@ -137,19 +137,29 @@ def _default_method(job: Job) -> str:
 
 def _teams(job: Job) -> list[TeamData]:
     examples = _by_team(job.examples)
-    teams = []
-    for (name, rows), test in zip(examples.items(), _tests(job, list(examples)), strict=True):
-        if len(examples) == 1:
-            name = ""
-        elif not re.fullmatch(r"[^/\\\0]*[^/\\\0.][^/\\\0]*", str(name)):
-            raise ValueError(f"a team's name is also its folder's, so it cannot be {name!r}")
-        rows = as_examples(rows, labelled=job.judge is None)
-        if test is not None:
-            test = as_examples(test, name="test example")
-        teams.append(TeamData(str(name), rows, test))
-    if not teams:
+    if not examples:
         raise ValueError("there are no examples")
+    tests = _tests(job, list(examples))
+    names = _folder_names(examples) if len(examples) > 1 else [""]
+    teams = []
+    for name, given, test in zip(names, examples.values(), tests, strict=True):
+        rows = as_examples(given, job.judge is None, f"{name} example".lstrip())
+        if name and not rows:
+            raise ValueError(f"team {name} has no examples")
+        if test is not None:
+            test = as_examples(test, name=f"{name} test example".lstrip())
+        teams.append(TeamData(name, rows, test))
     return teams
+
+
+def _folder_names(teams: Collection[str]) -> list[str]:
+    names = [str(name) for name in teams]
+    taken = {"optimize.json", "replies.sqlite"}
+    for name in names:
+        if not name.strip(".") or re.search(r"[/\\\0]", name) or name.casefold() in taken:
+            raise ValueError(f"a team's name is also its folder's, so it cannot be {name!r}")
+        taken.add(name.casefold())  # some file systems ignore case
+    return names
 
 
 def _tests(job: Job, names: list[str]) -> list[Any]:
@@ -179,9 +189,9 @@ def _by_team(examples: Any) -> dict[str, Any]:
 
 def _is_team(item: object) -> bool:
     """An example starts with a text, and a team with an example."""
-    if not isinstance(item, list | tuple) or not item:
+    if not isinstance(item, list | tuple):
         return False
-    return isinstance(item[0], Example | list | tuple)
+    return not item or isinstance(item[0], Example | list | tuple)
 
 
 def _pools(job: Job) -> list[Pool]:

@@ -8,6 +8,7 @@ from fedpob.live._bounds import most_calls
 from fedpob.live._inputs import LLM, Metric, Prompts
 from fedpob.live._job import Embeddings, Job, TeamExamples
 from fedpob.live._judges import Judge
+from fedpob.live._race import race
 from fedpob.live._scoring import TEMPLATE
 from fedpob.live._search import search
 from fedpob.live._session import Finished, Session, open_session
@@ -66,4 +67,6 @@ def optimize(
 
 
 def run(session: Session) -> Finished:
+    if session.plan.races:
+        return session.finish(*race(session.plan, session.lineup))
     return session.finish(*search(session.plan, session.lineup, session.writer, session.store))

@@ -1,6 +1,6 @@
 """One team of `optimize`, for a caller that owns the loop, such as a node of a federation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -68,6 +68,10 @@ class Party:
         """What this process has spent."""
         return self._session.store.usage()
 
+    def watch_calls(self, watch: Callable[[int], None]) -> None:
+        """Have `watch(calls)` told of calls before they are made, retries included."""
+        self._session.store.on_charge = watch
+
     def finish(
         self,
         picks: Sequence[Any],
@@ -100,7 +104,7 @@ class Party:
                 {**finalist, "prompt": self.prompts[finalist["row"]]} for finalist in finalists
             ]
             run |= {"feedback": [[self.scores(cells) for cells in picks]], "finalists": [named]}
-            found = found_by_racing(self._team, self.prompts, [named])
+            found = found_by_racing(self._team, self.prompts, [named], plan.job.start)
         else:
             rows = [row for query in picks for row in np.atleast_1d(query)]
             run["evaluations"] = len(rows)

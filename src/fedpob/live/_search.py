@@ -20,7 +20,7 @@ from fedpob.live._judges import Duels, Judge, Quit, human_judge, llm_judge
 from fedpob.live._lineup import Lineup
 from fedpob.live._records import Search, Tally
 from fedpob.live._team import Team
-from fedpob.llm import Model, ask_whole
+from fedpob.llm import Model, Question, ask_whole
 from fedpob.methods import Setup
 from fedpob.store import Store
 
@@ -81,13 +81,14 @@ def _setup(plan: Plan, lineup: Lineup, writer: Model, store: Store) -> Setup:
         U = lineup.embeddings
     arms = arms_for(plan.method, plan.settings, U)
     samples = count(job.seed * 10**6)
+    shown = lineup.teams[0].splits.demonstrations if len(plan.teams) == 1 else []
 
     def write(request: str) -> str:
-        (reply,) = ask_whole(writer, [request], store, 1.0, next(samples))
+        quoted = tuple(example.place for example in shown if example.input in request)
+        (reply,) = ask_whole(writer, [Question(request, shown=quoted)], store, 1.0, next(samples))
         return "" if reply.cut else reply.text
 
     can_embed = callable(job.embeddings) or find_spec("sentence_transformers")
-    shown = lineup.teams[0].splits.demonstrations if len(plan.teams) == 1 else []
     return Setup(
         arms=[arms[rows] for rows in lineup.rows],
         d=U.shape[1],

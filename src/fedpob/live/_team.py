@@ -77,10 +77,22 @@ def make_teams(plan: Plan, model: Model, store: Store) -> list[Team]:
             counts = f"{len(team.splits.validation)} example(s) among {plan.agents} agents"
             raise ValueError(f"a race cannot divide {counts}: use fewer agents")
         _advise(team, own)
+        if team.labelled and not team.splits.test and data.test != []:
+            team.warn("there is no room for a test split: give more examples, or --test")
         if job.start:  # a variable that goes out unfilled is named before a pool is paid for
             scorer.request(job.start, "")
         teams.append(team)
+    _notice_overlap(teams)
     return teams
+
+
+def _notice_overlap(teams: list[Team]) -> None:
+    """Teams learn from each other, so an input that any of them searches on is not unseen."""
+    searched = {example.input.strip() for team in teams for example in team.splits.validation}
+    for team in teams:
+        seen = sum(example.input.strip() in searched for example in team.splits.test)
+        if seen:
+            team.warn(f"other teams search on {seen} of its test inputs, which flatters its test")
 
 
 def _split(plan: Plan, data: TeamData) -> Splits:
@@ -102,8 +114,6 @@ def _advise(team: Team, examples: Sequence[Example]) -> None:
         return
     for line in team.grader.advice():
         team.warn(line)
-    if not team.splits.test:
-        team.warn("there is no room for a test split: give more examples, or --test")
     present = {team.grader.label(example) for example in team.splits.validation}
     missing = [label for label in classes_of(team.grader, examples) if label not in present]
     if missing:
