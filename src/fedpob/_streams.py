@@ -14,4 +14,3 @@ FEDONE_CLIENTS = 7
 RACE_JITTER = 20  # how the teams of a race spread out
 RACE_CHANCE = 21  # the draws that say how likely each finalist is to be the best
 EXAMPLE_SPLIT = 22  # which recorded examples are for validation, and which for the test
-EXAMPLE_ORDER = 23  # the examples that each agent scores whole prompts on

@@ -1,0 +1,99 @@
+"""`fedpob replay --calls`: run methods on outcome tables, and report their unseen gain."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from fedpob import llm, unseen
+from fedpob._checks import check_integer
+from fedpob._data import BUNDLED_OUTCOMES
+from fedpob._registry import named_method
+from fedpob._workers import run_jobs
+from fedpob.cli._gains import differences, save_figure, summary
+from fedpob.cli._settings import warn_of_unused
+from fedpob.cli._summary import save_runs
+from fedpob.outcomes import OutcomeTable, find_outcomes
+from fedpob.unseen import VALIDATION_SIZE, Unseen
+
+DEFAULT_METHODS = ["fedpob-race", "halving"]
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("on outcome tables").add_argument
+    add(
+        "--calls",
+        nargs="+",
+        type=int,
+        metavar="N",
+        help="budgets in LLM calls for each agent; reports the gain on unseen examples "
+        f"(default methods: {' '.join(DEFAULT_METHODS)})",
+    )
+    add(
+        "--validation-size",
+        type=int,
+        metavar="N",
+        help=f"examples on which a method scores a whole prompt (default: {VALIDATION_SIZE})",
+    )
+
+
+def replay_calls(args: Namespace) -> None:
+    runs = calls_runs(args)
+    document = save_runs(runs, args.out)
+    figure = save_figure(runs, args.out)
+    if args.json:
+        print(document)
+    else:
+        print(summary(runs))
+        if args.against:
+            print(f"\n{differences(runs, args.against)}")
+    print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
+
+
+def calls_runs(args: Namespace) -> list[Unseen]:
+    """A run for each table, method, number of agents, budget and seed."""
+    jobs = _jobs(args)
+    args.out.mkdir(parents=True, exist_ok=True)
+    runs = run_jobs(unseen.replay, jobs, args.jobs)
+    return list(tqdm(runs, total=len(jobs), unit="run", leave=False, disable=None))
+
+
+def _jobs(args: Namespace) -> list[dict[str, Any]]:
+    names = list(args.method or DEFAULT_METHODS)
+    if args.against:
+        names.append(args.against)
+    names = list(dict.fromkeys(names))
+    warn_of_unused(args.settings, names)
+    methods = [named_method(name, args.reference) for name in names]
+    sizes = list(dict.fromkeys(args.agents))
+    budgets = sorted({check_integer("--calls", calls, 1) for calls in args.calls})
+    seeds = range(check_integer("--seeds", args.seeds, 1))
+    common = {"settings": args.settings}
+    if args.validation_size is not None:
+        common["validation_size"] = args.validation_size
+
+    tables = _load(args.paths or [BUNDLED_OUTCOMES])
+    narrowest = min(tables, key=lambda table: table.outcomes.shape[1])
+    for method, agents in product(methods, sizes):  # a bad setting fails now, not an hour in
+        unseen.replay(narrowest, method, agents, calls=budgets[0], **common)
+    names_of_arguments = ("table", "method", "agents", "calls", "seed")
+    combinations = product(tables, methods, sizes, budgets, seeds)
+    return [dict(zip(names_of_arguments, values, strict=True)) | common for values in combinations]
+
+
+def _load(paths: Sequence[str | Path]) -> list[OutcomeTable]:
+    """Every table at or under these paths, embedding the prompts where no .npy is beside them."""
+    tables: dict[str, OutcomeTable] = {}
+    for path in dict.fromkeys(map(Path, paths)):
+        for table in find_outcomes(path):
+            if table.name in tables:  # files of one name in two folders
+                table = replace(table, name=f"{table.name} ({len(tables) + 1})")
+            if table.embeddings is None:
+                table = replace(table, embeddings=llm.embed(table.prompts))
+            tables[table.name] = table
+    return list(tables.values())
