@@ -6,3 +6,4 @@ import fedpob
 
 DATA = Path(fedpob.__file__).parent / "data"
 BUNDLED_TABLES = DATA / "tables"
+BUNDLED_OUTCOMES = DATA / "outcomes"

@@ -80,7 +80,7 @@ def find_outcomes(path: str | Path) -> list[OutcomeTable]:
 
 def _document(path: Path) -> dict[str, Any] | None:
     """The JSON of an outcome table, or None for a file of another kind."""
-    text = path.read_text("utf-8-sig", errors="replace")
+    text = tasks.read_text(path)
     if '"outcomes"' not in text:
         return None
     try:
@@ -135,4 +135,4 @@ def _scores(path: Path, rows: Any, prompts: int) -> Array:
 def _embeddings(path: Path, prompts: int) -> Array | None:
     if not path.exists():
         return None
-    return check_array(str(path), np.load(path), prompts, None)
+    return tasks.read_embeddings(path, prompts)

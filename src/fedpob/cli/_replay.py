@@ -11,6 +11,7 @@ from tqdm import tqdm
 from fedpob import experiments
 from fedpob._checks import check_integer
 from fedpob._data import BUNDLED_TABLES
+from fedpob.cli import _replay_calls
 from fedpob.cli._explain import explained
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._settings import warn_of_unused
@@ -21,6 +22,7 @@ _EXAMPLES = """
     fedpob replay scores.csv --method fedpob random --agents 1 3 10
     fedpob replay tables/ --method fedpob-pref --btl-scale apohf --json
     fedpob replay scores.csv --method fedpob --agents 2 --rounds 5 --seeds 1 --explain
+    fedpob replay outcomes/ --calls 250 1000 --method fedpob-race halving fedpob-plus
 """
 
 
@@ -30,6 +32,7 @@ def add_command(command: Command) -> None:
     parser = command("replay", _replay, about, _EXAMPLES, methods)
     _add_run_flags(parser, methods)
     _add_table_flags(parser)
+    _replay_calls.add_flags(parser)
     _add_output_flags(parser)
 
 
@@ -39,7 +42,6 @@ def _add_run_flags(parser: ArgumentParser, methods: list[str]) -> None:
     add(
         "--method",
         nargs="+",
-        default=["fedpob", "random"],
         metavar="M",
         help=f"any of {', '.join(methods)}, or your own FILE.py:NAME (default: fedpob random)",
     )
@@ -90,6 +92,10 @@ def _add_output_flags(parser: ArgumentParser) -> None:
 
 
 def _replay(args: Namespace) -> None:
+    _replay_calls.refuse_misplaced_flags(args)
+    if args.calls:
+        _replay_calls.replay_calls(args)
+        return
     runs = replay_runs(args)
     document = save_runs(runs, args.out)
     figure = save_figure(runs, args.out)
@@ -115,7 +121,7 @@ def replay_runs(args: Namespace) -> list[Replay]:
 
 def _jobs(args: Namespace) -> list[dict[str, Any]]:
     """The arguments of each `experiments.replay`."""
-    methods = list(dict.fromkeys(args.method))
+    methods = list(dict.fromkeys(args.method or ["fedpob", "random"]))
     sizes = list(dict.fromkeys(args.agents))
     seeds = range(check_integer("--seeds", args.seeds, 1))
     warn_of_unused(args.settings, methods)

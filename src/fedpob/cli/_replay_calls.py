@@ -22,6 +22,15 @@ from fedpob.outcomes import OutcomeTable, find_outcomes
 from fedpob.unseen import VALIDATION_SIZE, Unseen
 
 DEFAULT_METHODS = ["fedpob-race", "halving"]
+_SCORE_TABLE_FLAGS = {  # with their defaults
+    "rounds": 50,
+    "shared": 0.5,
+    "slices": 10,
+    "btl_scale": 1.0,
+    "prompt_column": None,
+    "explain": False,
+    "log": None,
+}
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -42,6 +51,18 @@ def add_flags(parser: ArgumentParser) -> None:
     )
 
 
+def refuse_misplaced_flags(args: Namespace) -> None:
+    """A flag for the other kind of table would have no effect."""
+    if not args.calls:
+        if args.validation_size is not None:
+            raise ValueError("--validation-size is for outcome tables, so it needs --calls")
+        return
+    for name, default in _SCORE_TABLE_FLAGS.items():
+        if getattr(args, name, default) != default:
+            flag = "--" + name.replace("_", "-")
+            raise ValueError(f"{flag} is for tables of scores, and does not go with --calls")
+
+
 def replay_calls(args: Namespace) -> None:
     runs = calls_runs(args)
     document = save_runs(runs, args.out)
@@ -50,7 +71,7 @@ def replay_calls(args: Namespace) -> None:
         print(document)
     else:
         print(summary(runs))
-        if args.against:
+        if getattr(args, "against", None):
             print(f"\n{differences(runs, args.against)}")
     print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
 
@@ -65,7 +86,7 @@ def calls_runs(args: Namespace) -> list[Unseen]:
 
 def _jobs(args: Namespace) -> list[dict[str, Any]]:
     names = list(args.method or DEFAULT_METHODS)
-    if args.against:
+    if getattr(args, "against", None):
         names.append(args.against)
     names = list(dict.fromkeys(names))
     warn_of_unused(args.settings, names)
