@@ -53,7 +53,8 @@ class Bought:
     @cached_property
     def deviations(self) -> Array:
         """Each score less its example's mean. Rounded, so that an offset leaves no trace."""
-        return np.round(self.scores - self.by_example(self.scores)[self.columns], 12)
+        means = self.by_example(self.scores)[self.columns]
+        return np.asarray(np.round(self.scores - means, 12))
 
     def by_example(self, values: Array) -> Array:
         """The mean over each example's cells, or 0 if it has none."""
@@ -100,6 +101,6 @@ def checked_scores(scores: Sequence[float], cells: Integers) -> Array:
 def with_start(ranking: Sequence[int], start: int | None) -> list[int]:
     """The first few of a ranking. A starting prompt that was tried is always among them."""
     rows = list(ranking[:FINALISTS])
-    if start in ranking and start not in rows:
+    if start is not None and start in ranking and start not in rows:
         rows[-1] = start
     return rows

@@ -14,12 +14,13 @@ import numpy as np
 
 from fedpob._cells import Cell, Finalist, checked_cells, checked_scores, with_start
 from fedpob._checks import check_integer
+from fedpob.baselines import Solo
 from fedpob.methods import Method, Setup, Team
 
 __all__ = ["METHODS", "Agent"]
 
 
-class Agent:
+class Agent(Solo):
     """`order` holds the rows of the pool. A tie goes to the one that comes first."""
 
     def __init__(self, order: Sequence[int], examples: int, calls: int, batch: int = 10) -> None:

@@ -177,7 +177,7 @@ class Agent(Member):
         weights = np.bincount(bought.rows, 1 / bought.seen[bought.columns], len(self.phi))
         others = weights @ self.phi / len(h)
         lead = belief.sd(self.phi[[row]] - others)[0]
-        sample = (expected.var() + belief.sigma**2) / len(h)
+        sample = (expected.var() + 1 / len(h)) / len(h)  # equal scores still leave doubt
         margin = 1.96 * float(np.sqrt(lead**2 + sample))
         return {
             "row": row,
