@@ -17,6 +17,7 @@ import numpy as np
 
 import fedpob
 from fedpob import AgentLike, Array, Feedback, _streams
+from fedpob._calls import play_calls
 from fedpob._checks import check_integer, check_positive
 from fedpob._contract import checked_query
 from fedpob._duels import Coins
@@ -40,6 +41,7 @@ __all__ = [
     "load_tables",
     "mean_and_error",
     "play",
+    "play_calls",
     "replay",
     "replay_many",
     "span_coordinates",

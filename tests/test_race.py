@@ -8,7 +8,7 @@ from fedpob.experiments import play_calls
 from fedpob.methods import Method, Setup, Team
 
 BOTH = pytest.mark.parametrize("method", ["fedpob-race", "halving"])
-WORDS = "sort name give find the a short word answer kind list each first last one".split()
+WORDS = ["sort", "name", "give", "find", "the", "a", "short", "word", "answer", "kind", "list"]
 
 
 def pool(n, seed=0, d=6):

@@ -133,7 +133,8 @@ def _jobs(args: Namespace) -> list[dict[str, Any]]:
         "slices": args.slices,
         "reference": args.reference,
     }
-    tables = experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
+    with _replay_calls.pointing_to_calls(args.paths):
+        tables = experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
     for method, agents in product(methods, sizes):  # a bad setting fails now, not an hour in
         experiments.replay(tables[0], method, agents, **{**common, "rounds": 1})
     return [

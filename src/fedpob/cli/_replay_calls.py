@@ -2,7 +2,8 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -61,6 +62,22 @@ def refuse_misplaced_flags(args: Namespace) -> None:
         if getattr(args, name, default) != default:
             flag = "--" + name.replace("_", "-")
             raise ValueError(f"{flag} is for tables of scores, and does not go with --calls")
+
+
+@contextmanager
+def pointing_to_calls(paths: Sequence[str]) -> Iterator[None]:
+    """If reading tables of scores fails because they are outcome tables, say so."""
+    try:
+        yield
+    except ValueError as error:
+        for path in paths:
+            try:
+                find_outcomes(path)
+            except ValueError:
+                continue
+            advice = f"To replay the outcome tables of {path}, add --calls N."
+            raise ValueError(f"{error}\n{advice}") from None
+        raise
 
 
 def replay_calls(args: Namespace) -> None:
