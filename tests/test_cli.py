@@ -73,6 +73,17 @@ def test_control_codes_in_file_names_are_shown(mock, capsys):
     assert "\\x1b]0;title\\x07" in capsys.readouterr().out
 
 
+def test_a_line_break_in_a_name_starts_no_line_of_a_notice_or_a_result(mock):
+    out = Path("a\nb")
+    out.mkdir()
+    (out / "pool.csv").write_text("prompt\nMine.\n")
+    program = [sys.executable, LAUNCHER.parent.parent / "experiments.py"]
+    argv = [*program, *command(mock, "--size 2", "pool"), "--out", out]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.stderr.startswith("fedpob: kept a\\nb/pool.csv, which")
+    assert done.stdout.startswith("Wrote 2 prompts to a\\nb/pool-2.csv\n")
+
+
 @pytest.mark.parametrize(
     ("error", "code", "line"),
     [

@@ -1,5 +1,6 @@
 """Writing a pool, and saving it."""
 
+import json
 import re
 from itertools import count
 from pathlib import Path
@@ -8,7 +9,7 @@ import live_kit
 import numpy as np
 import pytest
 from live_kit import EXAMPLES, REQUEST, Spy, command, saved, toy
-from mock_endpoint import chat
+from mock_endpoint import chat, error
 
 from fedpob import cli, llm, tasks
 from fedpob.live import make_pool
@@ -116,6 +117,16 @@ def test_a_cut_or_refused_reply_is_never_a_candidate(mock, caplog):
     mock.fault = lambda n, body: chat(f"Let me think about case {n} and", "length")
     with pytest.raises(RuntimeError, match=r"8 were cut off\); raise --max-tokens"):
         make_pool(model, EXAMPLES, 2)
+
+
+def test_an_example_that_gets_no_reply_is_named_and_can_be_skipped(mock, capsys):
+    assert cli.main(command(mock, "--size 4 --out first", "pool")) == 0
+    row = int(re.search(r"word(\d+)", mock.texts[0])[1])
+    mock.fault = lambda n, body: f"word{row}\\n" in json.dumps(body) and error(500)
+    assert cli.main(command(mock, "--size 4 --retries 0", "pool")) == 1
+    assert f"line {row + 2}" in capsys.readouterr().err
+    assert cli.main(command(mock, f"--size 4 --skip {row + 2}", "pool")) == 0
+    assert len(tasks.read_pool(POOL).prompts) == 4
 
 
 def test_a_short_start_with_variables_keeps_them():

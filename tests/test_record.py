@@ -141,6 +141,24 @@ def test_blank_cells_and_remarks_stay(record):
     ]
 
 
+def test_scores_and_outcomes_are_replaced_only_with_a_notice(record, mock, caplog):
+    record("--test more.csv")
+    record("--test more.csv")
+    assert not caplog.text
+    mock.reply = lambda text: "wrong"
+    record("--max-tokens 1")
+    assert columns(TABLE) == {"toy": [0] * 10}
+    assert f"replaced the earlier scores of toy in {TABLE}" in caplog.text
+    assert "prompts.toy.json no longer holds a test" in caplog.text
+
+
+def test_a_model_named_prompt_leaves_the_prompts_alone(record):
+    record()
+    record("--model prompt")
+    assert columns(TABLE) == {"toy": SCORES, "model prompt": SCORES}
+    assert tasks.read_pool(TABLE).prompts == PROMPTS
+
+
 def test_a_table_without_a_note_gains_the_column_with_a_notice(record, caplog):
     tasks.write_csv(TABLE, ["prompt", "old"], [[prompt, 0.5] for prompt in PROMPTS])
     record()

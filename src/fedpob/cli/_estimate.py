@@ -8,6 +8,7 @@ from itertools import islice
 from statistics import fmean
 from typing import NamedTuple, TypedDict
 
+from fedpob.cli._terminal import one_line
 from fedpob.live._pools import commissions, rough_tokens, writing_room
 from fedpob.live._requests import checked_template, question
 from fedpob.tasks import Example
@@ -83,7 +84,9 @@ def _shown(request: Request) -> str:
     def quoted(title: str, text: str) -> str:
         return f"{title}:\n" + textwrap.indent(text, "  | ", lambda line: True)
 
-    lines = [f"\nOne request, for {request['place']}" if request["place"] else "\nOne request"]
+    lines = ["\nOne request"]
+    if request["place"]:
+        lines[0] += f", for {one_line(request['place'])}"
     if request["system"] is not None:
         lines.append(quoted("System", request["system"]))
     lines.append(quoted("User", request["user"]))

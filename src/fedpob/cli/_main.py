@@ -1,7 +1,6 @@
 """Parse the command line, run the command, and turn its failure into an exit code."""
 
 import argparse
-import logging
 import os
 import sys
 import textwrap
@@ -19,7 +18,7 @@ from fedpob.cli._released import released_flags
 from fedpob.cli._replay import add_command as add_replay
 from fedpob.cli._score import add_command as add_score
 from fedpob.cli._settings import add_settings
-from fedpob.cli._terminal import safe_output
+from fedpob.cli._terminal import one_line, safe_output
 from fedpob.cli._verify import add_command as add_verify
 
 _COMMANDS = (add_replay, add_optimize, add_score, add_pool, add_record, add_paper, add_verify)
@@ -29,7 +28,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Exit 0 on success, 1 for a failed run or check, 2 for bad input, 130 on Ctrl-C."""
     words = list(sys.argv[1:] if argv is None else argv)
     with safe_output():
-        logging.basicConfig(format="fedpob: %(message)s")
         try:
             args = parse(words)
             return int(args.run(args) or 0)
@@ -53,8 +51,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 
 def _fail(message: str, code: int) -> int:
-    line = message.replace("\n", "\\n")  # a file's name may hold a line break
-    print(f"fedpob: {line}", file=sys.stderr)
+    print(f"fedpob: {one_line(message)}", file=sys.stderr)
     return code
 
 

@@ -8,6 +8,8 @@ from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import add_cost_flags, add_model_flags, model_from, spent, store_from
 from fedpob.cli._parser import Command, flag_group
 from fedpob.cli._task import add_column_flags, add_start_flags, examples_from, start_from
+from fedpob.cli._terminal import one_line
+from fedpob.live._inputs import skipped_inputs
 from fedpob.live._pool_files import save_pool
 from fedpob.live._pools import TRIES, make_pool
 from fedpob.live._splits import kept_demonstrations
@@ -22,7 +24,9 @@ def _pool(args: Namespace) -> None:
     shown = []
     if args.examples:
         examples = examples_from(args, args.examples)
-        shown = kept_demonstrations(examples, args.seed, args.out, save=not args.dry_run)
+        gone = skipped_inputs(args.skip, examples)
+        kept = kept_demonstrations(examples, args.seed, args.out, save=not args.dry_run)
+        shown = [example for example in kept if example.input not in gone]
     if args.dry_run:
         print_estimate(args, {"pool": TRIES * size}, [], shown, start)
         return
@@ -30,7 +34,7 @@ def _pool(args: Namespace) -> None:
     with store_from(args) as store:
         prompts = make_pool(model, shown, size, start=start, seed=args.seed, store=store)
     target = save_pool(args.out, prompts)
-    print(f"Wrote {len(prompts)} prompts to {target}")
+    print(f"Wrote {len(prompts)} prompts to {one_line(target)}")
     print(spent(store.usage()))
 
 
@@ -62,6 +66,13 @@ def add_command(command: Command) -> None:
     add_start_flags(parser)
     add_argument(
         "--seed", metavar="N", type=int, default=0, help="fixes every random choice (default: 0)"
+    )
+    add_argument(
+        "--skip",
+        metavar="ROW",
+        action="append",
+        default=[],
+        help="leave out an example that gets no reply, named as in the error; may be repeated",
     )
     add_column_flags(parser)
     add_model_flags(parser, embeddings=False)

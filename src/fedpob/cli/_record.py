@@ -22,6 +22,7 @@ from fedpob.cli._models import (
 )
 from fedpob.cli._parser import Command, flag_group
 from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, scoring_from
+from fedpob.cli._terminal import one_line
 from fedpob.live._inputs import progress_bar, skipped_inputs
 from fedpob.live._pool_files import digest
 from fedpob.live._score_files import Recording, save_recording
@@ -64,8 +65,8 @@ def _record(args: Namespace) -> None:
     spread = f"best {scores.max():.3f}, median {np.median(scores):.3f}, worst {scores.min():.3f}"
     print(f"Scored {len(scores)} prompts on {len(examples)} examples: {spread}")
     print(spent(store.usage()))
-    print(f"Wrote {table}")
-    print(f"Each prompt's outcomes on {outcomes.shape[1]} examples are in {outcome_table}")
+    print(f"Wrote {one_line(table)}")
+    print(f"The outcomes on {outcomes.shape[1]} examples are in {one_line(outcome_table)}")
 
 
 def _chosen(

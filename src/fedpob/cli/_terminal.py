@@ -1,5 +1,6 @@
 """Whatever a command prints or logs is shown by the terminal, and never obeyed by it."""
 
+import logging
 import re
 import sys
 from collections.abc import Iterator
@@ -31,9 +32,22 @@ class _SafeStream:
         return getattr(self._stream, name)
 
 
+def one_line(text: object) -> str:
+    """A file's name may hold a line break, which must not pass for the end of our message."""
+    return str(text).replace("\n", "\\n")
+
+
+class _Notice(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return f"fedpob: {one_line(record.message)}"
+
+
 @contextmanager
 def safe_output() -> Iterator[None]:
     results: Any = _SafeStream(sys.stdout, has_bars=False)
     notices: Any = _SafeStream(sys.stderr, has_bars=True)
     with redirect_stdout(results), redirect_stderr(notices):
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Notice())
+        logging.basicConfig(handlers=[handler])
         yield

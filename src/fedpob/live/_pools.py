@@ -13,7 +13,7 @@ from fedpob._checks import check_integer
 from fedpob._embeddings import unit_rows
 from fedpob.live._candidates import fault_of, gist, is_long, prompt_in, variables
 from fedpob.live._inputs import LLM, Examples, as_examples, as_model, open_store, progress_bar
-from fedpob.llm import Model, ask_whole
+from fedpob.llm import Model, Question, ask_whole
 from fedpob.store import Reply, Store
 from fedpob.tasks import Example, Pool
 
@@ -41,6 +41,10 @@ class Commission(NamedTuple):
     original: str  # the prompt to rewrite, or "" for a guess
     shown: list[Example]
 
+    @property
+    def question(self) -> Question:
+        return Question(self.text, shown=tuple(example.place for example in self.shown))
+
 
 def make_pool(
     llm: LLM,
@@ -61,8 +65,8 @@ def make_pool(
         writer = _with_room(as_model(llm, store), start)
         while len(pool) < size and drawn < limit:
             wave = list(islice(waiting, min(_WAVE, size - len(pool), limit - drawn)))
-            texts = [commission.text for commission in wave]
-            replies = ask_whole(writer, texts, store, 1.0, seed * 10**6 + drawn)
+            questions = [commission.question for commission in wave]
+            replies = ask_whole(writer, questions, store, 1.0, seed * 10**6 + drawn)
             for commission, reply in zip(wave, replies, strict=True):
                 if fault := _admit(pool, commission, reply):
                     dropped[fault] += 1

@@ -38,6 +38,13 @@ class Recording:
     max_tokens: int
 
     @property
+    def heading(self) -> str:
+        """Of the model's column, which must not take the place of the prompts'."""
+        if self.model.casefold() == "prompt":
+            return f"model {self.model}"
+        return self.model
+
+    @property
     def scores(self) -> Array:
         """What the table holds, which leaves out the test."""
         return np.asarray(self.outcomes[:, : len(self.examples)].mean(axis=1))
@@ -87,7 +94,7 @@ def _sheet_for(path: Path, recording: Recording) -> _Sheet | None:
         if method is None:
             _log.warning("%s does not say how it was scored: check that it was the same way", path)
         return sheet
-    if sheet.header == ["prompt", recording.model] and _is_unedited(path):
+    if sheet.header == ["prompt", recording.heading] and _is_unedited(path):
         _log.warning("replaced %s, which had other %s; its replies stay stored", path, changed)
         return blank
     _log.warning("left %s as it is, since it has other %s", path, changed)
@@ -131,15 +138,19 @@ def _is_unedited(path: Path) -> bool:
 def _write_table(path: Path, sheet: _Sheet, recording: Recording) -> None:
     ours = not path.exists() or _is_unedited(path)
     header = list(sheet.header)
-    if recording.model not in header:
-        header.append(recording.model)
-    column = header.index(recording.model)
+    if recording.heading not in header:
+        header.append(recording.heading)
+    column = header.index(recording.heading)
     score_of = dict(zip(recording.prompts, recording.scores.round(6).tolist(), strict=True))
     rows = []
     for prompt, row in zip(sheet.prompts, sheet.rows, strict=True):
         rows.append([*row[:column], score_of[prompt], *row[column + 1 :]])
+    before = digest(path)
     tasks.write_csv(path, header, rows)
-    write_note(path, {"method": recording.method, "recorded": digest(path) if ours else None})
+    after = digest(path)
+    write_note(path, {"method": recording.method, "recorded": after if ours else None})
+    if recording.heading in sheet.header and after != before:
+        _log.warning("replaced the earlier scores of %s in %s", recording.model, path)
 
 
 def _may_embed(path: Path, recording: Recording) -> bool:
@@ -177,7 +188,7 @@ def _write_embeddings(path: Path, sheet: _Sheet, recording: Recording) -> None:
 def _write_outcomes(folder: Path, stem: str, recording: Recording) -> Path:
     name = re.sub(r"[^\w.-]+", "-", recording.model)[-80:].strip("-.")
     for path in numbered(folder, f"{stem}.{name}", ".json"):
-        if not path.exists() or _model_of(path) == recording.model:  # names may be spelled alike
+        if not path.exists() or _may_replace(path, recording):
             break
     validated = len(recording.examples)
     about = {"examples": validated, "test": recording.outcomes.shape[1] - validated}
@@ -192,8 +203,13 @@ def _write_outcomes(folder: Path, stem: str, recording: Recording) -> Path:
     return path
 
 
-def _model_of(path: Path) -> str | None:
+def _may_replace(path: Path, recording: Recording) -> bool:
     try:
-        return outcomes.read_outcomes(path).model
+        earlier = outcomes.read_outcomes(path)
     except ValueError:
-        return None
+        return False
+    if earlier.model != recording.model:  # two names may be spelled alike in a file's name
+        return False
+    if earlier.about.get("test") and recording.outcomes.shape[1] == len(recording.examples):
+        _log.warning("%s no longer holds a test; --test brings it back from the store", path)
+    return True
