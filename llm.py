@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fedpob import Array, _embeddings, _local
-from fedpob._buying import Order, Spend, buy
+from fedpob._buying import Order, Rejected, Spend, buy
 from fedpob._checks import check_integer, check_positive
 from fedpob._http import Client
 from fedpob._replies import strip_thinking
@@ -88,7 +88,7 @@ def ask_whole(
         return [_answer(reply) for reply in new]
 
     def arrived(i: int, reply: Reply, stored: bool) -> None:
-        tally.add(requests[i], reply, asked[i].place, stored)
+        tally.add(requests[i], reply, asked[i].place)
         if watch:
             watch(i, reply)
         if not stored:
@@ -126,7 +126,7 @@ def _messages(question: Question) -> list[Message]:
 def _answer(reply: Reply) -> Reply:
     """The reply without its reasoning."""
     if len(reply.text) > _MAX_REPLY:
-        raise RuntimeError(f"a reply is longer than the limit of {_MAX_REPLY:,} characters")
+        raise Rejected(f"a reply is longer than the limit of {_MAX_REPLY:,} characters")
     return reply._replace(text=strip_thinking(reply.text))
 
 

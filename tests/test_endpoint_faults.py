@@ -135,7 +135,16 @@ def advised(capsys):
     return shlex.split(" ".join(re.findall("--skip '[^']*'", message)))
 
 
-@pytest.mark.parametrize("failure", [error(500), error(400, "cannot parse"), lambda handler: None])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        error(503, headers={"Retry-After": 0}),
+        error(400, "cannot parse"),
+        error(413, "Request too large for your tokens per minute", code="rate_limit_exceeded"),
+        chat("a" * 1_000_001),
+        lambda handler: None,  # hangs up
+    ],
+)
 def test_a_row_that_always_fails_is_named_and_can_be_left_out(mock, capsys, failure):
     mock.fault = about("word7", failure)
     argv = command(mock, "--retries 1")
@@ -161,7 +170,7 @@ def test_a_row_that_hangs_is_named(mock):
 def test_of_the_rows_that_a_failed_request_quotes_only_the_unproven_are_named(mock):
     mock.fault = lambda n, body: error(500) if "c" in body["messages"][0]["content"] else None
     questions = [Question(text, shown=tuple(text)) for text in ("ab", "bd", "acd")]
-    with Store() as store, pytest.raises(Stopped, match="no reply for c: .* add --skip c$"):
+    with Store() as store, pytest.raises(Stopped, match="leave it out: --skip c$"):
         ask_whole(Endpoint("toy", mock.url, retries=0, workers=1), questions, store)
 
 
@@ -189,6 +198,13 @@ def test_a_reply_that_broke_off_is_tried_again_and_never_stored(mock, outage):
             live.score(model, PERFECT, EXAMPLES[:1], store=store)
         assert store.usage()["total"]["replies"] == 0
         assert live.score(model, PERFECT, EXAMPLES[:1], store=store) == 1
+
+
+def test_text_without_a_finish_reason_is_whole_only_where_none_is_ever_given(mock):
+    mock.script = [chat("whole", None), chat("too"), chat("ha", None), chat("half")]
+    with Store() as store:
+        replies = ask(Endpoint("toy", mock.url, workers=1), ["a", "b", "c"], store)
+    assert replies == ["whole", "too", "half"]
 
 
 def test_an_outage_that_hits_the_best_prompts_does_not_change_the_result(mock):

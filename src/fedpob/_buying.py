@@ -141,5 +141,5 @@ def naming_rows(error: Unanswered | Rejected, places: list[str]) -> Exception:
     if not places:
         return error
     flags = " ".join(f"--skip {shlex.quote(place)}" for place in places)
-    advice = f"if the input is to blame, and not the endpoint or a setting, add {flags}"
-    return type(error)(f"no reply for {' and '.join(places)}: {error}; {advice}")
+    advice = f"if the input is to blame, and not the endpoint or a setting, leave it out: {flags}"
+    return type(error)(f"{error}; {advice}")

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from fedpob._buying import Rejected, Spend, Unanswered
 from fedpob._checks import check_integer, check_positive
-from fedpob._responses import Failure, read_body, read_chat
+from fedpob._responses import Failure, has_finish_reason, read_body, read_chat
 from fedpob.store import Reply, Stopped
 from fedpob.tasks import printable
 
@@ -39,6 +39,7 @@ class Client:
         self._timeout = min(check_positive("timeout", timeout), 86400)
         self._retries = check_integer("retries", retries, 0, 100)
         self._unsupported: set[str] = set()  # fields, learnt from the endpoint's errors
+        self._gives_reasons = False  # has it ever said why a reply ended?
         self._lock = threading.Lock()
         self._answered = 0  # requests so far
         self._session = requests.Session()
@@ -50,7 +51,7 @@ class Client:
         while True:
             sent = _without(dropped, body)
             try:
-                reply = self.post("chat/completions", sent, read_chat, spend, place)
+                reply = self.post("chat/completions", sent, self._read_chat, spend, place)
             except Failure as failure:
                 if failure.is_refusal():
                     return Reply("", refusal=self.describe(failure))
@@ -61,6 +62,17 @@ class Client:
                 continue
             self._learn(dropped, body["model"])
             return self._fit_to_store(reply)
+
+    def _read_chat(self, document: Any) -> Reply:
+        """Some servers never say why a reply ended. From any other, such a reply broke off."""
+        reply = read_chat(document)
+        if reply.refusal:
+            return reply
+        if has_finish_reason(document):
+            self._gives_reasons = True
+        elif self._gives_reasons:
+            raise Failure(0, "the reply broke off, and gives no reason")
+        return reply
 
     def _learn(self, dropped: set[str], model: str) -> None:
         """Only a reply proves that a field was to blame: an error may just quote the request."""
@@ -81,7 +93,7 @@ class Client:
         messages = sent["messages"]
         if len(messages) > 1 and failure.is_about_system_role():
             return RuntimeError(f"{why} ({sent['model']} takes no system message: use --role user)")
-        if failure.status not in (400, 403, 422, 451):
+        if failure.status < 400 or failure.status in (401, 402, 404, 405):  # no input causes these
             return self.error(failure)
         if not place:
             why += f" (the request ends {messages[-1]['content'][-80:]!r})"
@@ -135,8 +147,7 @@ class Client:
         why = f"{self.address}: {self.describe(failure)}"
         asked = failure.wait or 0
         if failures > self._retries:
-            suspect = failure.connected and failure.wait is None  # the input may be to blame
-            kind = Unanswered if suspect else Stopped
+            kind = Unanswered if failure.connected else Stopped  # may the input be to blame?
             raise kind(f"{why} (tried {failures} times)") from None
         if asked > _MAX_WAIT:
             raise Stopped(f"{why} (it asks to wait {asked:.0f} s)") from None

@@ -263,6 +263,10 @@ def read_chat(document: Any) -> Reply:
     return usage._replace(text=text)
 
 
+def has_finish_reason(document: Any) -> bool:
+    return bool(document["choices"][0].get("finish_reason"))
+
+
 def _joined(content: Any, kind: str) -> str:
     """The parts of one kind, in content that is a list of parts."""
     if content is None or isinstance(content, str):

@@ -21,7 +21,7 @@ class Tally:
         self.cut = 0
         self.said: set[str] = set()
 
-    def add(self, request: str, reply: Reply, place: str, stored: bool) -> None:
+    def add(self, request: str, reply: Reply, place: str) -> None:
         if hash(request) in self.met:
             return
         self.met.add(hash(request))
@@ -33,9 +33,9 @@ class Tally:
             self.cut += 1
         if not reply.text:
             self.empty += 1
-            if stored and self.remote and not reply.cut:
+            if self.remote and not reply.cut:
                 advice = "if an outage caused that, --retry-empty buys them again"
-                self.say("some stored replies of %s are empty; %s", self.name, advice)
+                self.say("some replies of %s are empty; %s", self.name, advice)
 
     def check(self, max_tokens: int | None, early: bool = False) -> None:
         """Stop if empty replies persist, and say if many are cut."""

@@ -75,7 +75,8 @@ def store_from(args: Namespace) -> Iterator[Store]:
             yield store
         except (RuntimeError, KeyboardInterrupt) as error:
             if store.usage()["calls"]:
-                print(f"\r{spent(store.usage())}", file=sys.stderr)
+                over_echo = "\r" if sys.stderr.isatty() else ""  # a terminal echoes ^C
+                print(over_echo + spent(store.usage()), file=sys.stderr)
             if isinstance(error, Stopped):
                 raise Stopped(f"{error}; replies are kept, and the same command resumes") from None
             raise
