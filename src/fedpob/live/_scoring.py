@@ -94,9 +94,8 @@ class Scorer:
         graded: dict[int, Outcome] = {}
 
         def grade(i: int, reply: Reply) -> None:
-            graded[i] = self._grade(
-                cases[i], reply
-            )  # at once, so a fault shows before more is paid
+            """At once, so that a fault shows before more is paid."""
+            graded[i] = self._grade(cases[i], reply)
             self._watch_zeros(graded[i])
             if bought:
                 bought()
