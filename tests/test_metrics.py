@@ -1,12 +1,17 @@
 """Metrics: known cases, the faults of the paper's normalisation, and published accuracies."""
 
 import json
+from functools import partial
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedpob import metrics
+from fedpob._grading import Grader
+from fedpob._replies import strip_thinking
 from fedpob.metrics import METRICS, containment, exact, exact_set, extract, f1, multi_choice
+from fedpob.tasks import Example
 
 REFUSALS = [
     "I cannot answer that, because it is difficult to judge.",
@@ -92,10 +97,247 @@ def test_cases(metric, reply, answer, corrected, paper):
     assert metric(reply, [answer], paper=True) == pytest.approx(paper)
 
 
+WRAPPERS = [
+    "<think>Perhaps 7, or (D).</think>\n@",
+    "Perhaps 7.</think>@",
+    "[THINK]7?[/THINK]@",
+    "◁think▷7?◁/think▷@",
+    "<reasoning>7?</reasoning>\n@",
+    "<|channel|>analysis<|message|>7?<|end|><|channel|>final<|message|>@",
+    "Perhaps 7. <answer>@</answer> That makes 9.",
+    "<final_answer>\n@\n</final_answer>",
+    "```\n@\n```",
+    "Here is the result:\n```text\n@\n```\nAnything else?",
+    "Sure! @",
+    "First 7.\n\n**Final Answer:** @",
+    "First 7.\n\n### Answer\n@",
+    "First 7. So the answer is @.",
+    "Zuerst 7.\nAntwort: @",
+    "D'abord 7.\nRéponse : @",
+    "Сначала 7.\nОтвет: @",
+    "先算7。答案：@",
+]
+
+
+@pytest.mark.parametrize(
+    "name, right, wrong",
+    [(name, "ice cold", "hot") for name in ("exact", "f1", "exact-set", "containment", "label")]
+    + [("multi-choice", "B", "D"), ("number", "42", "7"), ("json", '{"a": [1]}', "[1]")],
+)
+def test_every_metric_looks_inside_the_same_wrappers(name, right, wrong):
+    boxes = [r"First 7, so $\boxed{@}$.", r"\[ \boxed{\text{@}} \]"] if name != "json" else []
+    for wrapper in WRAPPERS + boxes:
+        assert METRICS[name](wrapper.replace("@", right), [right]) == 1, wrapper
+        assert METRICS[name](wrapper.replace("@", wrong), [right]) == 0, wrapper
+    assert METRICS[name](f"<think>{right}", [right]) == 0
+
+
+RIGHT = {
+    "exact": [
+        ("-$7", "-7"),
+        ("2 * 3", "2*3"),
+        ("(1+2) * 3.", "(1 + 2)*3"),
+        ("cold\n\nInput: big\nOutput: small", "cold"),
+        ("Name: Al\nAnswer: no", "Name: Al\nAnswer: no"),
+        (r"\boxed{\dfrac{1}{2}}", r"\frac{1}{2}"),
+        ("t-i-m-e", "t i m e"),
+    ],
+    "containment": [
+        ("Hello! A synonym is big.", "big"),
+        ("No, spam.", "spam"),
+        ("It is not hot but cold.", "cold"),
+        ("I pick A.", "A"),
+        ("red and blue, I think", "red, blue"),
+    ],
+    "multi-choice": [
+        ("**C. Oslo**", "C"),
+        ("C) Plans A and B", "C"),
+        ("The answer is C since wood burns.", "(C)"),
+        ("C\n\nWood burns.", "C"),
+        ("(A) is wrong. The best choice is **C**.\nWood burns.", "C"),
+        ("A) no\nB) no\nC) yes\n\nSo I choose C.", "C"),
+        ('{"answer": "C"}', "C"),
+        ("Yes. Wood burns.", "yes"),
+        ("The poet is T. S. Eliot.", "T. S. Eliot"),
+        ("The answer is 12, because 3 times 4.", "12"),
+    ],
+    "number": [
+        ("She makes $1,250.50 a week.", "1250.5"),
+        ("3 * 6 = 18 melons", "18"),
+        ("The answer is 3 + 4 = 7.", "7"),
+        ("The answer is 18 melons in 3 crates.", "18"),
+        ("18\n\nEach of 3 crates holds 6.", "18"),
+        ("There are **18** melons in 3 crates.", "18"),
+        ("It is 18 (3 crates of 6).", "18"),
+        ("It is 18, not 20.", "18"),
+        ("6 each.\n#### 18", "18"),
+        ("A loss: -$5", "-5"),
+        (r"\boxed{-\frac{3}{4}}", "-0.75"),
+        ("1½", "1.5"),
+        ("2,5", "2.5"),
+        ("12 000", "12000"),
+        ("1.2e3", "1200"),
+        (r"\boxed{3 \times 10^{-2}}", "0.03"),
+        ("2.5 million", "2,500,000"),
+        ("25%", "25"),
+        ("25%", "0.25"),
+        ("0.3", "0.30000000000000004"),
+        ("Twelve.", "12"),
+        ("一共有18个", "18"),
+    ],
+    "json": [
+        ('Sure: {"b": [1.0, null], "a": "x"} [1]', '{"a":"x","b":[1,null]}'),
+        ('Like {"a": 0}:\n```json\n{"a": 1}\n```\nNot {"a": 2}.', '{"a": 1}'),
+        ('{"a": "the answer is <answer>}</answer>"}', '{"a": "the answer is <answer>}</answer>"}'),
+        ('{"a": "\\u00e9"}', '{"a": "é"}'),
+    ],
+}
+WRONG = {
+    "exact": [
+        ("-€7", "7"),
+        ("2^3", "2*3"),
+        ("2*3", "2 3"),
+        ("1+2*3", "(1+2)*3"),
+        ("a != b", "a = b"),
+        ("k 1", '{"k": 1}'),
+        ("[1, [2, 3]]", "[[1, 2], 3]"),
+        ("B-", "B"),
+        ("Name: Bo\nAnswer: no", "Name: Al\nAnswer: no"),
+        (r"\boxed{1} or \boxed{2}", "2"),
+    ],
+    "containment": [
+        ("It isn't a fruit.", "fruit"),
+        ("non-urgent", "urgent"),
+        ("What a question.", "A"),
+        ("I wonder.", "I"),
+        ("3/4", "4"),
+    ],
+    "multi-choice": [
+        ("It is never safe.", "safe"),
+        ("The answer is 3/4", "4"),
+        ("The answer is a cat.", "A"),
+        ("The answer is A or B.", "A"),
+        ("A) one\nB) two\nC) three", "C"),
+        ("A) one\nB) two\nC) three", "A"),
+        ("C) Plans A and B", "B"),
+        ("Yes. Wait, no.", "yes"),
+    ],
+    "number": [
+        ("18 or 19", "19"),
+        ("The answer is 18 or 19", "18"),
+        ("10-12", "12"),
+        ("2^3", "3"),
+        ("2³", "23"),
+        (r"\boxed{2\sqrt{3}}", "2"),
+        ("at 9:30", "30"),
+        ("1/0", "1"),
+        ("180", "18"),
+        ("0.5%", "50%"),
+        ("0.33", "1/3"),
+        ("10000000000000001", "10000000000000000"),
+        ("I cannot tell whether it is 18.", "18"),
+        ("That is a hard one.", "1"),
+        ("9" * 5000, "9"),
+    ],
+    "json": [
+        ('{"a": true}', '{"a": 1}'),
+        ('{"a": "1"}', '{"a": 1}'),
+        ("[2, 1]", "[1, 2]"),
+        ('{"a": 1, "b": 2}', '{"a": 1}'),
+        ('{"x": {"a": 1}', '{"a": 1}'),
+        ('{"a": 2, "a": 1}', '{"a": 1}'),
+        ("{'a': 1}", '{"a": 1}'),
+        ("[" * 5000, "[]"),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_right_replies_get_credit_and_wrong_ones_none(name):
+    assert [case for case in RIGHT[name] if METRICS[name](case[0], [case[1]]) != 1] == []
+    assert [case for case in WRONG[name] if METRICS[name](case[0], [case[1]]) != 0] == []
+
+
+@pytest.mark.parametrize(
+    "labels, reply, named",
+    [
+        ("urgent|not urgent", "It isn't urgent.", "not urgent"),
+        ("urgent|not_urgent", "Not urgent", "not_urgent"),
+        ("urgent|routine", "Not urgent, just routine.", "routine"),
+        ("urgent|routine", "Not urgent.", None),
+        ("urgent|routine", "urgent\nroutine", None),
+        ("urgent|routine", "urgent or routine", None),
+        ("urgent|routine", "I cannot tell whether it is urgent.", None),
+        ("good|very good|bad", "I would say very good!", "very good"),
+        ("refund|login", "Category: **Refund**\nThe login works.", "refund"),
+        ("refund|login", "Refund. The login works.", "refund"),
+        ("refund|login", "The login works, so the answer is refund.", "refund"),
+        ("refund|login", '{"category": "login"}', "login"),
+        ("yes|no", "There is no doubt, yes.", "yes"),
+        ("1|2|10", "I give it 10.", "10"),
+        ("A|A-|B", "A-", "A-"),
+        ("A|B", "That is a clear B.", "B"),
+        ("Sci/Tech|World", "It is sci/tech news.", "Sci/Tech"),
+        ("垃圾|正常", "这是正常邮件", "正常"),
+    ],
+)
+def test_a_reply_must_name_exactly_one_label(labels, reply, named):
+    labels = labels.split("|")
+    for metric in ("label", metrics.label):
+        grader = Grader(metric, [Example("x", (label,)) for label in labels])
+        assert [x for x in labels if grader.score(reply, [x])] == ([named] if named else [])
+    assert named is None or grader.extract(reply) == named
+
+
+def test_a_prompt_may_speak_of_thinking_tags():
+    prompt = "Reason inside <thinking></thinking> tags, then answer."
+    assert strip_thinking(f"<thinking>Hm.</thinking>\n{prompt}") == prompt
+
+
+@pytest.mark.parametrize(
+    "metric, answers, advice",
+    [
+        ("exact", ["hot", "cold", "up"], []),
+        ("exact", ["007", "012", "5"], []),
+        ("exact", ["7", "1,200", "$5"], ["--metric number"]),
+        ("f1", ['{"a": 1}', "[2]"], ["--metric json"]),
+        ("exact", ["(A)", "(B)", "(C)"], ["--metric multi-choice"]),
+        ("exact", ["ham", "spam"] * 2, ["--metric label"]),
+        ("exact", ["one " * 20, "two " * 20], ["--metric f1"]),
+        ("label", ["good", "very good"] * 2, []),
+        ("multi-choice", ["good", "very good"] * 2, ["'very good' would score 1.00"]),
+        ("containment", ["ham", "spam"] * 2, ["--metric label", "'ham, spam' would score 1.00"]),
+        ("label", ["ham"] * 9 + ["spam"], ["90% of the answers are 'ham'"]),
+        ("number", ["7", "many"], ["1 of 2 answers hold no number"]),
+        ("json", ["{}", "{'a': 1}"], ["1 of 2 answers are not JSON"]),
+        ("label", [f"w{i}" for i in range(12)], ["12 different answers"]),
+        (lambda reply, answers: answers[0] in reply, ["ok", "not ok"] * 2, ["'not ok' would"]),
+        (lambda reply, answers: json.loads(reply), ["a", "b"] * 2, []),
+    ],
+)
+def test_the_look_at_the_answers(metric, answers, advice):
+    lines = Grader(metric, [Example("x", (answer,)) for answer in answers]).advice()
+    assert len(lines) == len(advice), lines
+    assert all(part in line for part, line in zip(advice, lines, strict=True)), lines
+
+
+def test_a_metric_from_a_file(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text("def share(reply, answers):\n    return len(answers[0]) / len(reply)\n")
+    grader = Grader(f"{file}:share")
+    assert grader.score("abcd", ["a"]) == 0.25
+    with pytest.raises(ValueError, match="from 0 to 1, .* gave 2.0"):
+        grader.score("a", ["ab"])
+    with pytest.raises(ValueError, match="line 2 .*ZeroDivisionError"):
+        grader.score("", ["a"])
+
+
 @pytest.mark.parametrize("metric", METRICS.values())
 class TestEveryMetric:
     @given(st.text(max_size=40), st.lists(st.text(max_size=10), min_size=1), st.booleans())
     def test_is_the_best_over_answers(self, metric, reply, answers, paper):
+        if metric is metrics.label:
+            metric = partial(metric, labels=answers)
         each = [metric(reply, [answer], paper=paper) for answer in answers]
         assert 0 <= metric(reply, answers, paper=paper) == max(each) <= 1
 
@@ -125,7 +367,7 @@ def test_extract_shows_what_is_compared():
 
 
 def test_multi_choice_gives_the_published_accuracies(public_data):
-    """With -s, this prints the table in docs/files.md."""
+    """With -s, this prints the table in docs/metrics.md."""
     files = sorted((public_data / "bbh-replies").glob("*.json"))
     assert len(files) == 10
     for file in files:

@@ -3,15 +3,16 @@
 import numbers
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from fedpob import metrics
+from fedpob import _advice, metrics
 from fedpob._plugins import is_plugin, load_plugin
 from fedpob.tasks import Example
 
 OwnMetric = Callable[[str, Sequence[str]], float]
-MOST_LABELS = 100
+_FEWEST = 2  # answers, from which to give advice
 
 
 class Grader:
@@ -23,9 +24,11 @@ class Grader:
         self.examples = list(examples)
         self.paper = paper
         self.own: OwnMetric | None = None
-        if callable(metric):
+        if callable(metric) and metric is not metrics.label:
             self.name: str = getattr(metric, "__name__", type(metric).__name__)
             self.own = metric
+        elif callable(metric):  # it needs the task's labels, which only we can give it
+            self.name = "label"
         elif isinstance(metric, str) and is_plugin(metric):
             self.name = metric
             self.own = _load_metric(metric)
@@ -34,10 +37,13 @@ class Grader:
         else:
             names = ", ".join(metrics.METRICS)
             raise ValueError(f"unknown metric {metric!r}; choose from {names}, or FILE.py:NAME")
-        firsts = [example.answers[0] for example in self.examples if example.answers]
-        self._closed = 2 <= len(set(firsts)) <= min(MOST_LABELS, len(firsts) / 2)
+        self._answers = [tuple(example.answers) for example in self.examples if example.answers]
+        self._labels = frozenset(answer for answers in self._answers for answer in answers)
+        self._closed = _advice.is_closed([answers[0] for answers in self._answers])
 
     def score(self, reply: str, answers: Sequence[str]) -> float:
+        if self.own is None and self.name == "label":
+            return metrics.label(reply, answers, labels=self._labels)
         if self.own is None:
             return metrics.METRICS[self.name](reply, answers, paper=self.paper)
         value: object = self.own(reply, answers)
@@ -54,7 +60,7 @@ class Grader:
         """What the metric reads in a reply. A user's own metric gets all of it."""
         if self.own is not None:
             return reply
-        return metrics.extract(reply, self.name, paper=self.paper)
+        return metrics.extract(reply, self.name, paper=self.paper, labels=self._labels)
 
     def label(self, example: Example) -> str | None:
         """The example's class, if the task's answers are a small closed set."""
@@ -64,7 +70,18 @@ class Grader:
 
     def advice(self) -> list[str]:
         """What to tell the user before the first call."""
-        return []
+        if len(self._answers) < _FEWEST:
+            return []
+        lines = []
+        if self.own is None:
+            firsts = [answers[0] for answers in self._answers]
+            lines.append(_advice.misfit(self.name, firsts))
+            lines.append(_advice.better_metric(self.name, firsts))
+            lines.append(_advice.constant_reply(self.score, self._answers))
+        elif self._closed:  # with few classes, a costly metric runs seldom
+            with suppress(Exception):  # a user's metric need not take our made-up replies
+                lines.append(_advice.constant_reply(self.score, self._answers))
+        return [line for line in lines if line]
 
 
 def _load_metric(spec: str) -> OwnMetric:

@@ -1,0 +1,84 @@
+"""The JSON value that a reply gives as its answer."""
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from fedpob._replies import fenced_blocks, strip_thinking, unwrap
+
+_PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{}]')
+_FOOTNOTE = re.compile(r"\[\d\]")
+
+
+class _Number(NamedTuple):
+    """Unlike Python's own numbers, it does not equal true or false."""
+
+    value: Decimal
+
+
+def json_in(reply: str) -> str:
+    """The reply if it is JSON, or else its last JSON object or list. Fenced ones come first."""
+    for whole in (strip_thinking(reply), unwrap(reply).text):
+        if is_json(whole):
+            return whole
+    text = unwrap(reply).text
+    for block in [*reversed(fenced_blocks(text)), text]:
+        values = [part for part in _bracketed(block) if is_json(part)]
+        values = [value for value in values if not _FOOTNOTE.fullmatch(value)] or values
+        if values:
+            return values[-1]
+    return ""
+
+
+def is_json(text: str) -> bool:
+    try:
+        _parse(text)
+    except (ValueError, ArithmeticError, RecursionError):
+        return False
+    return True
+
+
+def same_json(first: str, second: str) -> bool:
+    return is_json(first) and is_json(second) and bool(_parse(first) == _parse(second))
+
+
+def _parse(text: str) -> Any:
+    return json.loads(
+        text,
+        parse_int=_number,
+        parse_float=_number,
+        parse_constant=_number,
+        object_pairs_hook=_object,
+    )
+
+
+def _number(text: str) -> _Number:
+    if not Decimal(text).is_finite():
+        raise ValueError(f"{text} is not JSON")
+    return _Number(Decimal(text))
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key has two values")
+    return dict(pairs)
+
+
+def _bracketed(text: str) -> Iterator[str]:
+    """The outermost stretches in brackets. What lies inside a broken one is not an answer."""
+    position = 0
+    while opening := re.compile(r"[{\[]").search(text, position):
+        depth = 0
+        for piece in _PIECE.finditer(text, opening.start()):
+            if piece[0] in ("{", "["):
+                depth += 1
+            elif piece[0] in ("}", "]"):
+                depth -= 1
+            if depth == 0:
+                break
+        if depth:
+            return
+        position = piece.end()
+        yield text[opening.start() : position]
