@@ -95,8 +95,8 @@ def constant_reply(score: Callable[[str, Answers], float], rows: Sequence[Answer
     worst = max(shares, key=lambda reply: earned[reply] - shares[reply])
     if earned[worst] > shares[worst] + _MARGIN:
         return (
-            f"the constant reply {worst!r:.70} would score {earned[worst]:.2f}, more than its share "
-            f"of {shares[worst]:.2f}, so a prompt can win without reading the input; "
+            f"the constant reply {worst!r:.70} would score {earned[worst]:.2f}, more than its "
+            f"share of {shares[worst]:.2f}, so a prompt can win without reading the input; "
             "another --metric would be safer"
         )
     if shares[common[0]] >= _LOPSIDED:

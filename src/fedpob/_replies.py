@@ -20,7 +20,9 @@ _TAG_OPENS = re.compile(rf"<(?:{_ANSWER_TAG})>|\[ANSWER\]|<\|begin_of_(?:box|sol
 _TAG_CLOSES = re.compile(rf"</(?:{_ANSWER_TAG})>|\[/ANSWER\]|<\|end_of_(?:box|solution)\|>", re.I)
 _FENCE = re.compile(r"(```|~~~)(?:[\w+-]* *\n)?(.*?)(?:\1|\Z)", re.S)
 _LEAD_IN = re.compile(
-    r"(?:(?:sure|certainly|of course)[!,]\s+)?(?:here(?: is| are|['’]s)\b[^:\n]{0,80}:\s+)?", re.I
+    r"\A(?:(?:sure|certainly|of course)(?:!|,(?= here))\s+)?"
+    r"(?:here(?: is| are|['’]s)\b[^:\n]{0,80}:\s+)?",
+    re.I,
 )
 
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
@@ -28,7 +30,8 @@ _LATEX_STYLE = re.compile(r"\\(?:text|textbf|mathrm|mathbf) ?\{([^{}]*)\}")
 
 _ANSWER_WORDS = (
     "answer|antwort|réponse|respuesta|resposta|risposta|antwoord|svar|odpowiedź|odpověď|cevap"
-    "|yanıt|jawaban|jibu|đáp án|ответ|відповідь|απάντηση|الإجابة|الجواب|उत्तर|উত্তর|คำตอบ|정답|답변|답"
+    "|yanıt|jawaban|jibu|đáp án|ответ|відповідь|απάντηση|الإجابة|الجواب"
+    "|उत्तर|উত্তর|คำตอบ|정답|답변|답"
 )
 _ANSWER_IS = (
     r"(?:the|my) (?:final |correct |right |best )?answer is"

@@ -25,6 +25,7 @@ _NEGATION = re.compile(
 _FILLER = re.compile(  # may stand between a negation and what it denies
     r"an?|the|be|as|at|all|very|really|quite|exactly|considered|classified|look|seem|like|是"
 )
+_REACH = 4  # words, of a negation
 _AFTER_A_LETTER = ("is", "because", "since", "as", "or", "and")
 _BEFORE_A_LETTER = ("option", "choice", "answer", "letter")
 _REFUSAL = re.compile(
@@ -123,8 +124,9 @@ def _stands_alone(said: Words, start: int, end: int, clause_starts: set[int]) ->
 
 
 def _is_denied(said: Words, start: int, clause_starts: set[int]) -> bool:
-    while start not in clause_starts:
-        start -= 1
-        if not _FILLER.fullmatch(said[start]):
-            return bool(_NEGATION.fullmatch(said[start]))
+    for i in range(start, start - _REACH, -1):
+        if i in clause_starts:
+            break
+        if not _FILLER.fullmatch(said[i - 1]):
+            return bool(_NEGATION.fullmatch(said[i - 1]))
     return False
