@@ -74,6 +74,15 @@ WRAPPINGS = [
     "Here are two versions:\n\n**Version 1 (concise):**\n@\n\n**Version 2:**\nAnother text.",
     "Bien sûr ! Voici une nouvelle formulation :\n\n@\n\nBonne chance pour la suite !",
     "好的，以下是改写后的指令：\n@",
+    "Gerne! Hier ist die überarbeitete Anweisung.\n\n@",
+    "The following is a rewritten version of your prompt.\n\n@",
+    "Okay, let me rewrite that.\n\n@",
+    "Thanks for the prompt. I have rewritten it below.\n\n@",
+    "Revised: @",
+    "In other words: @",
+    'The new instruction is: "@"',
+    "@\n\nIs there anything else I can help with?",
+    "@\n\nThis should make the task clearer.",
 ]
 
 
@@ -135,6 +144,11 @@ def test_a_guess_is_found(reply):
         (PARAGRAPH, "Follow these steps:\n1. Read the discharge note.\n2. " + RESTRUCTURED),
         (PARAGRAPH, "Let me know the codes.\n" + RESTRUCTURED),
         (PARAGRAPH, RESTRUCTURED + "\n\nNever guess a code!"),
+        ("Choose.\nGive one letter.", "I will show four options.\nGive one letter only."),
+        ("Pick A or B.", "Choose one option: A or B."),
+        ("Answer the question.", "Answer instruction by instruction."),
+        ("Make it formal.", "I want you to rewrite it formally."),
+        ("You are a pirate.\nAnswer each question.", "Be a buccaneer.\nAnswer every question."),
         ("I cannot read French. Translate it.", "I don't know French, so translate this."),
     ],
 )
@@ -152,6 +166,7 @@ def test_a_prompts_own_words_stay(start, reply):
         ("", "It seems like your message was cut off. Could you clarify?", "were refused"),
         (START, "Sure! Here's a rewritten version:", "held no prompt"),
         (START, "Sure, I can help with that.", "held no prompt"),
+        (START, "Okay, let me rewrite that.", "held no prompt"),
         (START, "Let me know if you need anything else!", "held no prompt"),
         (SYSTEM, REWRITE.replace("{company}", "the company"), "changed the {variables}"),
         (SYSTEM, REWRITE.replace("{{ customer }}", "{customer}"), "changed the {variables}"),

@@ -30,21 +30,24 @@ _GREETING = re.compile(
     ) \ *[!,.:—–]+ \s*"""
 )
 # The words in which a model speaks of its work, as opposed to the task.
-_WORK = (
-    r"(?:\b(?:instruction|prompt|version|option|alternative|variant|wording)"
-    r"|\b(?:rewrit|rephras|reword|revis|paraphras|restat)|other words|ways? to say)"
-)
+_REWORD = r"(?:\b(?:rewrit|rephras|reword|revis|paraphras|restat)|other words|ways? to say)"
+_WORK = rf"(?:\b(?:instruction|prompt|version|option|alternative|variant|wording)|{_REWORD})"
 _LABEL = re.compile(
     r"""(?ix) \A[\s#*_]* ((the|a|your)\ )?
-    ( (new|re(written|phrased|worded|vised)|paraphrased|improved|updated|alternative|final)\ )?
-    (system\ )? (instruction|prompt|version|option|alternative|paraphrase|rewrite) (\ \#?1)?
-    (\ \([^)\n]*\))? [*_]* ( :[*_]* | \ *(?=\n) ) \s*"""
+    ( (\w+(ed|er)\ | (new|rewritten|alternative|final|possible)\ )? (system\ )?
+      (instruction|prompt|version|option|alternative|paraphrase|rewrite) (\ \#?1)?
+    | re(written|phrased|worded|vised) | in\ other\ words | how\ about(\ this)? | assistant
+    | one\ way\ to\ (say|put|phrase)\ \w+
+    ) (\ \([^)\n]*\))? (\ (is|\w+\ be))? [*_]*
+    ( :[*_]* | \ *(?=\n) | \ (?=["“][^\0]*["”]\.?$)
+    ) \s*"""
 )
 _HANDOVER = re.compile(
     rf"""(?ix) \A\W*
     ( here(['’]s|\ is|\ are) | below\ (is|are) | i(['’]ve|\ have) | another\ way | you\ could )
     \b(?=[^:\n]*{_WORK}|\ (one|another|mine|my)\b) [^:\n]* (:[*_]*|\n) \s*"""
 )
+_OF_ITSELF = re.compile(rf"(?i)\b(i|let me|let['’]s)\b(?!.*\byou to\b).*{_REWORD}")
 _GUESS = re.compile(  # "From the examples, the instruction seems to be to ..."
     r"""(?ix) \A.*?\bthe\ instruction\ ((most\ )?likely\ )?(was|is|(seems|appears)\ to\ be)\b
     (\ (likely|probably))? (\ to\b)? [:.…\s]*"""
@@ -65,10 +68,25 @@ _SIGN_OFF = re.compile(
       | i(['’]ve|\ have)?\ (also\ )?re(wr|phras|word|organi|structur)
       | ((key|main|summary\ of)\ )?(changes|improvements)(\ (i\ )?made)?[*_]*(:|$)
       | what\ (i\ )?changed
+      | (is\ there\ )?anything\ else\ (i\ can|you['’]d)
+      | this\ (\w+\ ){{1,5}}(clearer|shorter|simpler|more\ (concise|direct))
       | why\ this\ (works|is\ better)
-      | (explanation|note)\W*:(?=[^\0]*\b(original|re(wr|phras|word)|wording))
+      | (explanation|note)\W*:(?=[^\0]{{0,500}}\b(original|re(wr|phras|word)|wording))
     )"""
 )
+_COMMON = {
+    "that",
+    "this",
+    "these",
+    "with",
+    "from",
+    "your",
+    "have",
+    "will",
+    "here",
+    "there",
+    "below",
+}
 _QUOTES = {'"': '"', "“": "”", "'": "'", "‘": "’", "«": "»", "「": "」", "`": "`", "*": "*"}
 
 
@@ -135,11 +153,21 @@ def _introduces(line: str, below: str, start: str) -> bool:
     if below.startswith("```") and "```" not in start:
         return _overlap(below, start) > _overlap(line, start)
     if not _ends_in_colon(line):
-        return False
+        return _is_aside(line, below, start)
     if re.search(_WORK, line, re.I) or _ends_in_colon(below.partition("\n")[0]):
         return True
     heads_a_list = _MARKER.match(below) and not _MARKER.match(start) and not _is_one_line(start)
     return not heads_a_list and not _ends_in_colon(start.partition("\n")[0])
+
+
+def _is_aside(line: str, below: str, start: str) -> bool:
+    """Whether a first sentence has less to do with the start than what is below it."""
+    if not line.endswith((".", "!")):
+        return False
+    if re.search(_REWORD, line, re.I) and not re.search(_REWORD, start, re.I):
+        return bool(_OF_ITSELF.search(line)) or _overlap(line, start) < _overlap(below, start)
+    is_extra = below.count("\n") >= start.count("\n")
+    return is_extra and not _overlap(line, start) and _overlap(below, start) >= 0.25
 
 
 def _ends_in_colon(line: str) -> bool:
@@ -152,7 +180,7 @@ def _overlap(text: str, start: str) -> float:
 
 
 def _words(text: str) -> set[str]:
-    return {word for word in gist(text).split() if len(word) > 3}
+    return {word for word in gist(text).split() if len(word) > 3} - _COMMON
 
 
 def _first_item(text: str, start: str) -> str:
@@ -238,7 +266,7 @@ def fault_of(prompt: str, start: str, shown: Sequence[Example] = ()) -> str | No
 
 
 def _is_only_talk(prompt: str, start: str) -> bool:
-    talk = _HANDOVER.match(prompt + "\n") or _SIGN_OFF.match(prompt)
+    talk = _HANDOVER.match(prompt + "\n") or _SIGN_OFF.match(prompt) or _OF_ITSELF.match(prompt)
     return bool(talk) and _overlap(prompt, start) < 0.25
 
 
