@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-deep mutate lint bench federation
+.PHONY: run test test-deep mutate lint bench federation notebook
 .PRECIOUS: .venv/has-%
 
 run: .venv/has-base  ## the bundled experiment
@@ -28,6 +28,9 @@ bench: .venv/has-bench  ## the speed ratios; benchmarks/ has the other measureme
 
 federation: .venv/has-flower  ## three Flower nodes on this machine
 	$(BIN)/python examples/flower/launch.py
+
+notebook: .venv/has-notebook  ## the walkthrough as a Jupyter notebook, run, in fedpob-out/
+	$(BIN)/python tools/notebook.py
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedpob needs Python 3.11 or newer: try make PYTHON=python3.11")'

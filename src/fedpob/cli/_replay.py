@@ -16,6 +16,7 @@ from fedpob.cli._explain import explained
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._settings import warn_of_unused
 from fedpob.cli._summary import save_figure, save_runs, summary
+from fedpob.cli._verify_log import check_loggable, save_log
 from fedpob.experiments import METHODS, Replay
 
 _EXAMPLES = """
@@ -82,6 +83,7 @@ def _add_output_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--explain", action="store_true", help="print the numbers behind every choice")
     add("--json", action="store_true", help="print the run records instead of the summary")
+    add("--log", type=Path, metavar="FILE", help="save the first run for fedpob verify --log")
     add(
         "--out",
         type=Path,
@@ -92,12 +94,16 @@ def _add_output_flags(parser: ArgumentParser) -> None:
 
 
 def _replay(args: Namespace) -> None:
+    if args.log:
+        check_loggable(args)
     _replay_calls.refuse_misplaced_flags(args)
     if args.calls:
         _replay_calls.replay_calls(args)
         return
     runs = replay_runs(args)
     document = save_runs(runs, args.out)
+    if args.log:
+        save_log(args, runs)
     figure = save_figure(runs, args.out)
     print(document if args.json else summary(runs))
     print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)

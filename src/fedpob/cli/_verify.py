@@ -9,10 +9,14 @@ from collections.abc import Callable
 
 from fedpob._checks import check_positive
 from fedpob.adapter import _Child, _Json
+from fedpob.cli._verify_log import check_recorded_run
 from fedpob.conformance import _TIMEOUT, _text, _verify
 
 
 def _run(args: argparse.Namespace) -> int:
+    if args.log is not None or not args.candidate:
+        return check_recorded_run(args)
+
     def replay(case: str) -> str:
         flags = ["--case", case, "--seed", str(args.seed)]
         flags += ["--timeout", f"{args.timeout:g}"] * (args.timeout != _TIMEOUT)
@@ -43,12 +47,14 @@ def add_command(command: Callable[..., argparse.ArgumentParser]) -> None:
         "check another implementation, in any language, and name the line that is wrong",
         """
         fedpob verify -- python -m fedpob.adapter
+        fedpob verify --log run.jsonl
         fedpob verify --case fedpob-agent/pair --trace -- node adapter.js
 
         Exits 0 for a pass, 1 for a mismatch and 2 for an adapter fault.
         """,
     ).add_argument
-    add("candidate", nargs="+", metavar="COMMAND", help="after --; see docs/conformance.md")
+    add("candidate", nargs="*", metavar="COMMAND", help="after --; see docs/conformance.md")
+    add("--log", metavar="FILE", help="check a recorded run instead; see docs/logs.md")
     add("--case", action="append", default=[], metavar="PART[/CASE]", help="run only these")
     add("--seed", type=int, default=0, metavar="N", help="draws the cases (default: 0)")
     wait = f"seconds allowed per reply (default: {_TIMEOUT:g})"

@@ -26,6 +26,7 @@ from fedpob.adapter import (
     _Json,
     _plain,
 )
+from fedpob.conformance._log import check_log as check_log
 from fedpob.tasks import printable
 
 _Ask = Callable[[_Json], _Json]
