@@ -157,6 +157,15 @@ def test_refusals_are_counted_and_listed_by_row(mock, capsys):
     assert saved()["winner"]["validation"] == 39 / 40 and saved()["refusals"][0]["requests"] == n
 
 
+def test_an_edited_winner_is_kept():
+    search(out="o")
+    search(out="o", prompts=["Another"])
+    Path("o/best.txt").write_text("Polished by hand")
+    search(out="o", prompts=["A third"])
+    kept = {path.name: path.read_text() for path in Path("o").glob("best*")}
+    assert kept == {"best.txt": "A third\n", "best-edited.txt": "Polished by hand"}
+
+
 def test_no_result_replaces_an_input(mock, capsys):
     assert cli.main(command(mock)) == 0
     best = Path("fedpob-out/best.txt")

@@ -113,11 +113,11 @@ def _verdict(result: Result) -> list[str]:
         return ["The search found nothing better than your starting prompt: keep that."]
     if result["winner"]["validation"] is None and result["winner"]["test"] is None:
         return []
-    score = "estimate" if _raced(result) else "validation score"
+    claim = "estimate may be" if _raced(result) else "validation score is"
     advice = "trust the test score"
     if not result["splits"]["test"]:
         advice = "there is no test split to check it"
-    lines = [f"The best prompt's {score} is optimistic: {advice}."]
+    lines = [f"The best prompt's {claim} optimistic: {advice}."]
     if result["gain"] and result["gain"]["high"] < 0:
         lines.append("On the test it is clearly worse than your starting prompt: keep that.")
     return lines
@@ -139,11 +139,11 @@ def _runners_up(result: Result) -> list[str]:
 
 def _finalists(result: Result) -> list[str]:
     standings = result["standings"]
-    chances = all(standing.get("chance") is not None for standing in standings)
+    chances = len(standings) > 1 and all(s.get("chance") is not None for s in standings)
     heading = "  estimate, 95% interval    calls"
     if chances:
         heading += "  chance best"
-    lines = [f"Finalists, raced on {result['splits']['validation']:,} examples:", heading]
+    lines = [f"Finalists, with {result['splits']['validation']:,} examples to race on:", heading]
     for standing in standings:
         line = "  {validation:.3f}  ({low:.3f} to {high:.3f})  {calls:6,}".format(**standing)
         if chances:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fedpob import experiments
 from fedpob.live._kept import SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
+from fedpob.live._pool_files import digest, locked, numbered, read_note, write_note
 from fedpob.live._records import Result
 from fedpob.live._scoring import Outcome
 from fedpob.live._team import Team
@@ -37,7 +38,7 @@ def guard_outputs(folders: Iterable[Path], inputs: Sequence[Path | None]) -> Non
 
 
 def save_team(folder: Path, team: Team, result: Result, report: str) -> list[Path]:
-    write_text(folder / BEST_FILE, result["winner"]["prompt"] + "\n")
+    _save_best(folder, team, result["winner"]["prompt"])
     write_text(folder / _REPORT, report)
 
     # The rows that a reader wants come first: the winner's, then the start's, each test first.
@@ -49,6 +50,18 @@ def save_team(folder: Path, team: Team, result: Result, report: str) -> list[Pat
     splits = ["test" if outcome.example in test else "validation" for outcome in outcomes]
     save_outcomes(folder / _SCORED, outcomes, splits)
     return [folder / BEST_FILE, folder / _REPORT, folder / _SCORED]
+
+
+def _save_best(folder: Path, team: Team, prompt: str) -> None:
+    """People polish the winner where they find it, so an edited one is moved aside."""
+    best = folder / BEST_FILE
+    with locked(folder):
+        if digest(best) not in (None, read_note(best).get("written")):
+            aside = next(p for p in numbered(folder, "best-edited", ".txt") if not p.exists())
+            best.rename(aside)
+            team.warn(f"{best} was edited, so it is kept as {aside.name}")
+        write_text(best, prompt + "\n")
+        write_note(best, {"written": digest(best)})
 
 
 def save_outcomes(path: Path, outcomes: Sequence[Outcome], splits: Sequence[str] = ()) -> None:
