@@ -1,0 +1,118 @@
+"""Write a study's tables and figures: report.md, paper.json, and a file for each."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fedpob import plots
+from fedpob.paper._figures import figures
+from fedpob.paper._store import FORMAT
+from fedpob.paper._study import Plan, Study
+from fedpob.paper._tables import TABLES, Mean, Row
+from fedpob.tasks import printable, write_csv, write_text
+
+_HOW_TO_READ = """×N means N agents.
+Scores are means over agents, and the budget of rounds is per agent. "Equal total" stops N agents
+after 1/N of the rounds; under score feedback it takes the best agent. Costs are totals for a run.
+Regret is the gap to the best prompt in an agent's pool. ± is a standard error unless a heading
+says otherwise; its unit is the task, or the run where there is one task."""
+
+
+class Report(NamedTuple):
+    path: Path  # of report.md
+    summary: str  # its beginning, in Markdown
+    results: dict[str, list[Row]]  # the rows of each table, as in paper.json
+
+
+def write_report(study: Study, plan: Plan, out: Path) -> Report:
+    size = {
+        "tables": len({table.name for table in plan.tables}),
+        "tasks": len({table.task for table in plan.tables}),
+        "seeds": plan.seeds,
+        "rounds": plan.rounds,
+    }
+    settings = {name: str(value) for name, value in plan.settings.items()}
+    sections = {"intro": _intro([*size.items(), *settings.items()], plan.quick)}
+
+    results = {}
+    for name, (title, table) in TABLES.items():
+        path = out / f"{name}.csv"
+        path.unlink(missing_ok=True)  # from a study of other methods
+        rows = list(table(study))
+        if rows:
+            sections[name] = f"## {title}\n\n{_markdown(rows)}"
+            results[name] = [_flat(row) for row in rows]
+            write_csv(path, list(results[name][0]), [row.values() for row in results[name]])
+
+    document = {"format": FORMAT, **size, "quick": plan.quick, "settings": settings}
+    text = json.dumps({**document, "results": results}, allow_nan=False)
+    write_text(out / "paper.json", text + "\n")
+    report = [*sections.values(), *_draw_figures(study, out)]
+    write_text(out / "report.md", "\n\n".join(report) + "\n")
+    summary = [sections[name] for name in ("intro", "scores", "duels") if name in sections]
+    return Report(out / "report.md", "\n\n".join(summary), results)
+
+
+def _intro(facts: Sequence[tuple[str, object]], quick: bool) -> str:
+    title = "# The paper's experiments"
+    if quick:
+        title += ", at trial size"
+    about = printable(", ".join(f"{name}: {value}" for name, value in facts))
+    return f"{title}\n\n{about[0].upper()}{about[1:]}. {_HOW_TO_READ}"
+
+
+def _draw_figures(study: Study, out: Path) -> list[str]:
+    """Save each figure, and return the sections that show them."""
+    sections = []
+    for number, figure in figures(study).items():
+        path = out / f"figure{number}.png"
+        path.unlink(missing_ok=True)
+        if figure.panels:
+            plots.lines(figure.panels, path, figure.xlabel, figure.ylabel)
+            image = f"![{figure.ylabel} against {figure.xlabel}]({path.name})"
+            sections.append(f"## Figure {number}\n\n{image}")
+    return sections
+
+
+def _markdown(rows: Sequence[Row]) -> str:
+    header = [_cell(column) for column in rows[0]]
+    lines = [header, ["---"] * len(header)]
+    lines += [[_cell(value) for value in row.values()] for row in rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _cell(value: Mean | str | int | float) -> str:
+    if isinstance(value, Mean):
+        return f"{value.value:.3f} ± {_cell(value.error)}"
+    if isinstance(value, str):  # a prompt is text, not Markdown
+        line = printable(" ".join(value.split()))
+        return re.sub(r"[][\\`*_<>|&~$@:]", r"\\\g<0>", line)
+    if isinstance(value, int):
+        return f"{value:,}"
+    if math.isnan(value):
+        return "-"
+    return f"{value:.3f}"
+
+
+def _flat(row: Row) -> Row:
+    """A row for CSV and JSON, with each ± in a column of its own."""
+    flat = {}
+    for column, value in row.items():
+        if isinstance(value, Mean):
+            flat[column] = _rounded(value.value)
+            flat[f"{column} ±"] = _rounded(value.error)
+        else:
+            flat[column] = _rounded(value)
+    return flat
+
+
+def _rounded(value: object) -> object:
+    """None stands for a number that is not known."""
+    if not isinstance(value, float):
+        return value
+    if math.isnan(value):
+        return None
+    return round(float(value), 6)

@@ -1,0 +1,126 @@
+"""Run every entry on every table with every seed."""
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedpob import experiments, neural
+from fedpob._registry import METHODS, named_method
+from fedpob.methods import Method
+from fedpob.paper._entries import RANDOM_PICK, Entry, entries_of
+from fedpob.paper._store import Job, Progress, Result, stored_runs
+from fedpob.tasks import Table
+
+Study = dict[Entry, list[Result]]  # each list has the same order of seeds and tables
+
+
+class Plan(NamedTuple):
+    """What the user asked for."""
+
+    tables: Sequence[Table]
+    methods: Sequence[str | Method]
+    scales: Sequence[float | str]
+    settings: dict[str, Any]
+    seeds: int
+    rounds: int
+    quick: bool
+
+
+def one_model(tables: Sequence[Table]) -> list[Table]:
+    """The i-th task keeps its i-th model, in alphabetical order and wrapping round."""
+    by_task: dict[str, list[Table]] = {}
+    for table in sorted(tables, key=lambda table: (table.task, table.model)):
+        by_task.setdefault(table.task, []).append(table)
+    return [models[i % len(models)] for i, models in enumerate(by_task.values())]
+
+
+def run_study(plan: Plan, path: Path, processes: int, progress: Progress | None) -> Study:
+    methods = _by_name(plan.methods)
+    entries = _entries(plan, methods)
+    for entry in entries:  # a bad setting fails now, not an hour in
+        job = _job(plan, entry, methods[entry.method], plan.tables[0], seed=0)
+        job["rounds"] = 1
+        experiments.replay(**job)
+
+    jobs = []
+    for seed, table, entry in product(range(plan.seeds), plan.tables, entries):
+        jobs.append(_job(plan, entry, methods[entry.method], table, seed))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    results = stored_runs(jobs, path, processes, progress)
+    study = {entry: results[i :: len(entries)] for i, entry in enumerate(entries)}
+    return study | _random_picks(study)
+
+
+def _by_name(methods: Sequence[str | Method]) -> dict[str, str | Method]:
+    by_name: dict[str, str | Method] = {}
+    for method in methods:
+        name = named_method(method).name
+        if method is METHODS.get(name):
+            method = name
+        if by_name.setdefault(name, method) != method:
+            raise ValueError(f"two methods are called {name}: give one another `name`")
+    return by_name
+
+
+def _entries(plan: Plan, methods: dict[str, str | Method]) -> list[Entry]:
+    fedavg_solver = None
+    if "fedavg" in methods:
+        fedavg_solver = METHODS["fedavg"].settings(plan.settings)["solver"]
+    entries = []
+    for name, method in methods.items():
+        own = isinstance(method, Method) or name not in METHODS
+        scales: Sequence[float | str | None] = [None]
+        if named_method(method).query == "pair":
+            scales = plan.scales
+        for scale in scales:
+            entries += entries_of(name, scale, own, fedavg_solver)
+    return list(dict.fromkeys(entries))
+
+
+def _job(plan: Plan, entry: Entry, method: str | Method, table: Table, seed: int) -> Job:
+    # One method's settings are refused by another's, unless both are built in.
+    options = named_method(method).options()
+    settings = {name: value for name, value in plan.settings.items() if name in options}
+    if plan.quick and entry.method in neural.METHODS:
+        settings.setdefault("steps", 20)
+    if entry.ablation is not None:
+        name, value = entry.ablation
+        settings[name] = value
+    return {
+        "table": table,
+        "method": method,
+        "agents": entry.agents,
+        "seed": seed,
+        "rounds": plan.rounds,
+        "settings": settings,
+        "scale": 1.0 if entry.scale is None else entry.scale,
+    }
+
+
+def _random_picks(study: Study) -> Study:
+    """For each scale, an entry that draws a prompt blindly from the largest team's pools."""
+    largest = {}
+    for entry in sorted(study, key=lambda entry: entry.agents):
+        if entry.duels:
+            largest[entry.scale] = entry
+    return {
+        Entry(RANDOM_PICK, entry.agents, entry.scale): [_blind(run) for run in study[entry]]
+        for entry in largest.values()
+    }
+
+
+def _blind(run: Result) -> Result:
+    """What to expect from a blind draw, which costs nothing."""
+    return {
+        **run,
+        "curve": [run["pool_mean"]] * len(run["curve"]),
+        "regret": run["pool_best"] - run["pool_mean"],
+        "running_max": np.nan,
+        "evaluations": 0,
+        "distinct_evaluations": 0,
+        "communication_rounds": 0,
+        "bytes": 0,
+    }
