@@ -97,9 +97,12 @@ def replay(
         return coins[a].duel(factor, s[a][p1], s[a][p2])
 
     run = play(found, setup, feedback, settings, pools=pools, watch=watch)
-    run["settings"] |= {"shared": shared, "slices": slices}
+    protocol: dict[str, Any] = {"shared": shared, "slices": slices}
     if found.query == "pair":
-        run["settings"]["btl_scale"] = scale
+        protocol["btl_scale"] = scale
+    for name in sorted(protocol.keys() & run["settings"].keys()):  # a user's method may have one
+        run["settings"][f"method_{name}"] = run["settings"][name]
+    run["settings"] |= protocol
     return _judged(run, table, duels=found.query == "pair")
 
 

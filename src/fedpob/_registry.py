@@ -1,6 +1,6 @@
 """The built-in methods by name, and the way to a user's own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, get_args, get_type_hints
 
@@ -68,3 +68,12 @@ def settings_for(method: Method, given: Mapping[str, Any]) -> dict[str, Any]:
             known = ", ".join(settings) or "none"
             raise ValueError(f"there is no setting {name!r}; {method.name} has {known}")
     return settings
+
+
+def settings_among(
+    methods: Iterable[str | Method], method: str | Method, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The settings that were given for several methods, less those that only the others have."""
+    theirs = {name for other in methods for name in find_method(other).options()}
+    theirs -= find_method(method).options().keys()
+    return {name: value for name, value in given.items() if name not in theirs}

@@ -131,7 +131,7 @@ class Member:
             W = np.zeros_like(self.W_sync)
             b = np.zeros_like(self.b_sync)
             return Sums(W, b, np.zeros(1), moments, sketch)
-        W, b = self._news()
+        W, b = self.unsent()
         self.sent = self.sites.copy()
         return Sums(W, b, np.zeros(1), np.zeros(0), np.zeros(0))
 
@@ -170,7 +170,7 @@ class Member:
         """The features x of these observations."""
         raise NotImplementedError
 
-    def _news(self) -> tuple[Array, Array]:
+    def unsent(self) -> tuple[Array, Array]:
         """What this agent's observations add to W and b, beyond what it has uploaded."""
         change = self.sites - self.sent
         new = change.any(axis=1)
@@ -178,7 +178,7 @@ class Member:
         tau, tau_y = change[new].T
         return (x.T * tau) @ x, x.T @ tau_y
 
-    def _record(self, t: int, rows: tuple[int, int], site: tuple[float, float]) -> None:
+    def remember(self, t: int, rows: tuple[int, int], site: tuple[float, float]) -> None:
         self.X = np.vstack([self.X, rows])
         self.sites = np.vstack([self.sites, site])
         self.sent = np.vstack([self.sent, (0, 0)])

@@ -80,7 +80,7 @@ class Agent(_Improver):
 
     def posterior(self) -> tuple[Array, Array]:
         """The mean and standard deviation of every prompt's standardised score."""
-        W_new, b_new = self._news()
+        W_new, b_new = self.unsent()
         W = W_new + self.W_sync
         b = b_new + self.b_sync
         squares = self._new_squares() + self.squares_sync
@@ -102,7 +102,7 @@ class Agent(_Improver):
         if not self.agreed and len(self.scores) == 0:
             self.origin = s
         self.scores = np.append(self.scores, s)
-        self._record(t, (p, p), (1, s - self.origin))
+        self.remember(t, (p, p), (1, s - self.origin))
 
     def upload(self) -> Sums:
         if not self.agreed:
@@ -164,7 +164,7 @@ class PrefAgent(_Improver):
 
         theta, R = self._fit()
         winner_and_loser = (p, q) if omega else (q, p)
-        self._record(t, winner_and_loser, (0, 0))
+        self.remember(t, winner_and_loser, (0, 0))
         self._refine(theta, R)
         self._rescale(theta, R)
 
@@ -173,7 +173,7 @@ class PrefAgent(_Improver):
 
     def _fit(self) -> tuple[Array, Array]:
         """The posterior mean of θ, and R such that RRᵀ is its covariance."""
-        W, b = self._news()
+        W, b = self.unsent()
         R = _root(W + self.W_sync, self.amplitude**-2)
         theta = R @ ((b + self.b_sync + self.theta0 / self.amplitude) @ R)
         return theta, R

@@ -61,7 +61,7 @@ def _intro(facts: Sequence[tuple[str, object]], quick: bool) -> str:
     if quick:
         title += ", at trial size"
     about = printable(", ".join(f"{name}: {value}" for name, value in facts))
-    return f"{title}\n\n{about[0].upper()}{about[1:]}. {_HOW_TO_READ}"
+    return f"{title}\n\n{about.capitalize()}. {_HOW_TO_READ}"
 
 
 def _draw_figures(study: Study, out: Path) -> list[str]:

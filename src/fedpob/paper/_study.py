@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob import experiments, neural
-from fedpob._registry import METHODS, named_method
+from fedpob._registry import METHODS, named_method, settings_among
 from fedpob.methods import Method
 from fedpob.paper._entries import RANDOM_PICK, Entry, entries_of
 from fedpob.paper._store import Job, Progress, Result, stored_runs
@@ -40,14 +40,14 @@ def one_model(tables: Sequence[Table]) -> list[Table]:
 def run_study(plan: Plan, path: Path, processes: int, progress: Progress | None) -> Study:
     methods = _by_name(plan.methods)
     entries = _entries(plan, methods)
-    for entry in entries:  # a bad setting fails now, not an hour in
-        job = _job(plan, entry, methods[entry.method], plan.tables[0], seed=0)
-        job["rounds"] = 1
-        experiments.replay(**job)
+    firsts = [_first_job(plan, entry, methods[entry.method]) for entry in entries]
+    for first in firsts:  # a bad setting fails now, not an hour in
+        trial: Job = {**first, "rounds": 1}
+        experiments.replay(**trial)
 
-    jobs = []
-    for seed, table, entry in product(range(plan.seeds), plan.tables, entries):
-        jobs.append(_job(plan, entry, methods[entry.method], table, seed))
+    jobs: list[Job] = []
+    for seed, table, first in product(range(plan.seeds), plan.tables, firsts):
+        jobs.append({**first, "table": table, "seed": seed})
     path.parent.mkdir(parents=True, exist_ok=True)
     results = stored_runs(jobs, path, processes, progress)
     study = {entry: results[i :: len(entries)] for i, entry in enumerate(entries)}
@@ -80,20 +80,19 @@ def _entries(plan: Plan, methods: dict[str, str | Method]) -> list[Entry]:
     return list(dict.fromkeys(entries))
 
 
-def _job(plan: Plan, entry: Entry, method: str | Method, table: Table, seed: int) -> Job:
-    # One method's settings are refused by another's, unless both are built in.
-    options = named_method(method).options()
-    settings = {name: value for name, value in plan.settings.items() if name in options}
+def _first_job(plan: Plan, entry: Entry, method: str | Method) -> Job:
+    """The entry's run on the first table, with seed 0."""
+    settings = settings_among(plan.methods, method, plan.settings)
     if plan.quick and entry.method in neural.METHODS:
         settings.setdefault("steps", 20)
     if entry.ablation is not None:
         name, value = entry.ablation
         settings[name] = value
     return {
-        "table": table,
+        "table": plan.tables[0],
         "method": method,
         "agents": entry.agents,
-        "seed": seed,
+        "seed": 0,
         "rounds": plan.rounds,
         "settings": settings,
         "scale": 1.0 if entry.scale is None else entry.scale,
