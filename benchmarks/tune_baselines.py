@@ -8,24 +8,72 @@ file as those of `fedpob paper`, so either resumes from the other.
 """
 
 import argparse
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from fedpob import experiments, paper
+from fedpob import Array, experiments
+from fedpob.paper._store import Job, stored_runs
+from fedpob.paper._study import one_model
+from fedpob.tasks import Table
 
-GRID = [  # method, agents, setting, values
-    ("fedpob", 1, "nu", (0.3, 1.0, 3.0)),
-    ("fedpob", 10, "nu", (0.3, 1.0, 3.0)),
-    ("fedpob-pref", 1, "lam", (1.0, 0.1, 10.0)),
-    ("fedpob-pref", 10, "lam", (1.0, 0.1, 10.0)),
-    ("fldb-gd", 10, "lam", (1.0, 0.1, 10.0)),
-    ("fldb-ogd", 10, "alpha", (1000.0, 10.0, 0.1)),
-    ("fedavg", 10, "rate", (0.001, 0.01, 0.1)),
-    ("double-ts", 1, "lam", (0.1, 0.01, 0.001)),
-    ("apohf", 1, "nu", (1.0, 0.1, 10.0)),
-    ("instinct", 1, "nu", (1.0, 0.1, 10.0)),
+
+class Sweep(NamedTuple):
+    method: str
+    agents: int
+    setting: str
+    values: tuple[float, ...]
+
+
+SWEEPS = [
+    Sweep("fedpob", 1, "nu", (0.3, 1.0, 3.0)),
+    Sweep("fedpob", 10, "nu", (0.3, 1.0, 3.0)),
+    Sweep("fedpob-pref", 1, "lam", (1.0, 0.1, 10.0)),
+    Sweep("fedpob-pref", 10, "lam", (1.0, 0.1, 10.0)),
+    Sweep("fldb-gd", 10, "lam", (1.0, 0.1, 10.0)),
+    Sweep("fldb-ogd", 10, "alpha", (1000.0, 10.0, 0.1)),
+    Sweep("fedavg", 10, "rate", (0.001, 0.01, 0.1)),
+    Sweep("double-ts", 1, "lam", (0.1, 0.01, 0.001)),
+    Sweep("apohf", 1, "nu", (1.0, 0.1, 10.0)),
+    Sweep("instinct", 1, "nu", (1.0, 0.1, 10.0)),
 ]
+
+
+def regrets(sweep: Sweep, tables: Sequence[Table], seeds: int, out: Path, processes: int) -> Array:
+    """The mean regret, by table and value."""
+    duels = experiments.METHODS[sweep.method].query == "pair"
+    jobs = [
+        Job(
+            table=table,
+            method=sweep.method,
+            agents=sweep.agents,
+            seed=seed,
+            rounds=50,
+            settings={sweep.setting: value},
+            scale="apohf" if duels else 1.0,
+        )
+        for seed, table, value in product(range(seeds), tables, sweep.values)
+    ]
+    runs = stored_runs(jobs, out / "runs.jsonl", processes)
+    by_seed = np.reshape([run["regret"] for run in runs], (seeds, len(tables), len(sweep.values)))
+    return np.asarray(by_seed.mean(axis=0))
+
+
+def row(sweep: Sweep, regret: Array, tasks: Sequence[str]) -> list[str]:
+    on_the_others = regret.sum(axis=0) - regret
+    chosen = on_the_others.argmin(axis=1)
+    default = experiments.mean_and_error(regret[:, 0], tasks)
+    tuned = experiments.mean_and_error(regret[np.arange(len(tasks)), chosen], tasks)
+    return [
+        f"{sweep.method} ×{sweep.agents}",
+        f"`--{sweep.setting}` " + ", ".join(f"{value:g}" for value in sweep.values),
+        ", ".join(f"{mean:.3f}" for mean in regret.mean(axis=0)),
+        "{:.3f} ± {:.3f}".format(*default),
+        "{:.3f} ± {:.3f}".format(*tuned),
+    ]
 
 
 def main() -> None:
@@ -35,30 +83,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1, help="seeds for each value (default: 1)")
     parser.add_argument("--jobs", type=int, default=1, help="processes to use (default: 1)")
     args = parser.parse_args()
-    tables = paper._one_model(experiments.load_tables(args.paths))
+    tables = one_model(experiments.load_tables(args.paths))
     if len(tables) < 2 or args.seeds < 1:
         parser.error("leaving a task out needs two tasks or more, and a seed")
     args.out.mkdir(parents=True, exist_ok=True)
     print("| Method | Setting | Regret at each value | Default | Tuned |\n|---|---|---|---|---|")
-    for method, agents, name, values in GRID:
-        scale = "apohf" if experiments.METHODS[method].query == "pair" else 1.0
-        common = {"method": method, "agents": agents, "rounds": 50, "scale": scale}
-        jobs = [
-            {"table": table, "seed": seed, "settings": {name: value}, **common}
-            for seed in range(args.seeds)
-            for table in tables
-            for value in values
-        ]
-        runs = paper._stored(jobs, args.out / "runs.jsonl", args.jobs)
-        regret = np.reshape([run["regret"] for run in runs], (args.seeds, len(tables), -1)).mean(0)
-        chosen = (regret.sum(axis=0) - regret).argmin(axis=1)
-        default, tuned = (
-            "{:.3f} ± {:.3f}".format(*experiments.mean_and_error(x, [t.task for t in tables]))
-            for x in (regret[:, 0], regret[np.arange(len(tables)), chosen])
-        )
-        setting = f"`--{name}` {', '.join(f'{value:g}' for value in values)}"
-        each = ", ".join(f"{x:.3f}" for x in regret.mean(axis=0))
-        print(f"| {method} ×{agents} | {setting} | {each} | {default} | {tuned} |", flush=True)
+    for sweep in SWEEPS:
+        regret = regrets(sweep, tables, args.seeds, args.out, args.jobs)
+        cells = row(sweep, regret, [table.task for table in tables])
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,15 @@ import pytest
 from mock_endpoint import MockEndpoint
 from scipy import stats
 
-from fedpob import experiments, paper, plots
+from fedpob import experiments, plots
 from fedpob.cli import main
 from fedpob.experiments import METHODS
+from fedpob.paper._entries import METHODS as METHODS_OF_THE_PAPER
+from fedpob.paper._tables import TABLES
 
 TRAP = "=1+1 | <b>bold</b> [x](y) \x1b[2J"
 ROOT = Path(__file__).parents[1]
-SMALL = ["--rounds", "20", "--seeds", "2", "--jobs", "1"]
+SMALL = ["--rounds", "20", "--seeds", "2"]
 
 
 @pytest.fixture
@@ -44,9 +46,9 @@ def figures(monkeypatch):
     return drawn
 
 
-def study(tables, *flags):
+def study(tables, *flags, jobs="1"):
     out = tables.parent / "out"
-    assert main(["paper", str(tables), "--out", str(out), *SMALL, *flags]) == 0
+    assert main(["paper", str(tables), "--out", str(out), *SMALL, "--jobs", jobs, *flags]) == 0
     return json.loads((out / "paper.json").read_text())["results"]
 
 
@@ -69,8 +71,8 @@ def test_quick_runs_every_method_on_a_bundled_table(tmp_path, capsys):
     assert main(["paper", str(table), "--quick", "--seeds", "1", "--out", str(tmp_path)]) == 0
     document, printed = json.loads((tmp_path / "paper.json").read_text()), capsys.readouterr().out
     assert (document["format"], document["quick"], document["rounds"]) == (1, True, 15)
-    assert all(f"| {name} ×" in printed for name in paper._PAPER.split())
-    assert all((tmp_path / f"{name}.csv").exists() for name in paper._TABLES)
+    assert all(f"| {name} ×" in printed for name in METHODS_OF_THE_PAPER)
+    assert all((tmp_path / f"{name}.csv").exists() for name in TABLES)
     linked = re.findall(r"\]\((.*png)\)", (tmp_path / "report.md").read_text("utf-8"))
     assert linked == [f"figure{i}.png" for i in range(2, 7)]
     assert all((tmp_path / name).read_bytes().startswith(b"\x89PNG") for name in linked)
@@ -92,12 +94,15 @@ def test_score_tables_agree_with_replay(tables, figures):
     found = row(results["comparisons"], method="fedpob ×10", against="fedpob ×1")
     assert found["gain, equal per agent"] == close((low + high) / 2)
     assert found["gain, equal per agent ±"] == close((high - low) / 2)
-    assert found["gain, equal in total"] == close(np.mean(early) - np.mean(paper._scores(one)))
+    assert found["gain, equal in total"] == close(
+        np.mean(early) - np.mean([r["curve"][-1] for r in one])
+    )
     small = [r["table"].endswith("small") for r in ten]
     assert row(results["models"], model="small")["gain of ×10 over ×1"] == close(
         gains[small].mean()
     )
-    assert row(results["tasks"], task="b")["fedpob ×1"] == close(paper._scores(one[4:8]).mean())
+    on_b = np.mean([r["curve"][-1] for r in one[4:8]])
+    assert row(results["tasks"], task="b")["fedpob ×1"] == close(on_b)
 
     assert [r["D"] for r in results["thresholds"]] == [0, 10, 100, 300, 1000]
     rare = replays(tables, "fedpob", 10, settings={"threshold": 100})
@@ -138,7 +143,8 @@ def test_a_stopped_study_resumes_and_runs_only_what_changed(tables, figures, mon
     monkeypatch.setattr(experiments, "replay", counted)
     store = tables.parent / "out" / "runs.jsonl"
     flags = ["--method", "fldb-ogd", "--btl-scale", "1"]
-    assert main(["paper", str(tables), "--out", str(store.parent), *SMALL, *flags]) == 130
+    words = ["paper", str(tables), "--out", str(store.parent), *SMALL, "--jobs", "1", *flags]
+    assert main(words) == 130
     store.write_bytes(store.read_bytes()[:-30])  # the tenth run was being written
     limit[0] = None
     resumed = study(tables, *flags)
@@ -153,7 +159,7 @@ def test_a_stopped_study_resumes_and_runs_only_what_changed(tables, figures, mon
 def test_two_processes_give_what_one_gives(tables, figures):
     first = study(tables, "--method", "random")
     (tables.parent / "out" / "runs.jsonl").unlink()
-    assert study(tables, "--method", "random", "--jobs", "2") == first
+    assert study(tables, "--method", "random", jobs="2") == first
 
 
 def test_prompts_stay_text_and_old_results_go(tables, figures):
@@ -198,13 +204,13 @@ def test_tuning_scores_each_task_with_the_value_that_the_others_chose(tables, mo
             {"regret": regrets[j["table"].task][values.index(str(j["settings"]))]} for j in jobs
         ]
 
-    monkeypatch.setattr(paper, "_stored", stored)
+    monkeypatch.setattr("fedpob.paper._store.stored_runs", stored)
     monkeypatch.setattr("sys.argv", ["tune", str(tables), "--out", str(tables.parent)])
     script("benchmarks/tune_baselines.py")()
     lines = capsys.readouterr().out.splitlines()[2:]
     # Tasks a, b and c get the first, second and second value: each is the worse for itself.
     assert all(line.endswith("0.900 | 0.200 ± 0.058 | 0.300 ± 0.058 |") for line in lines)
-    assert {line.split()[1] for line in lines} == set(paper._PAPER.split()) - {"random"}
+    assert {line.split()[1] for line in lines} == set(METHODS_OF_THE_PAPER) - {"random"}
 
 
 def test_the_full_study_goes_from_task_files_to_a_report(tmp_path, figures, monkeypatch):
@@ -229,7 +235,7 @@ def test_the_full_study_goes_from_task_files_to_a_report(tmp_path, figures, monk
             return asked[2] if "Repeat" in asked[1] else "no"
         return " ".join(next(styles))
 
-    monkeypatch.setattr(paper, "_PAPER", "random fedpob")
+    monkeypatch.setattr("fedpob.cli._paper.METHODS", ["random", "fedpob"])
     monkeypatch.setattr("os.cpu_count", lambda: 1)
     with MockEndpoint(reply) as mock:
         flags = [str(tmp_path), "--base-url", mock.url, "--out", str(tmp_path / "out"), "--quick"]

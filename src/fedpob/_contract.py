@@ -17,7 +17,7 @@ def build_team(method: Method, setup: Setup, settings: Mapping[str, Any]) -> Tea
     team = method.build(setup, **settings)
 
     n = len(setup.arms)
-    if not isinstance(team, tuple) or len(team) != len(Team._fields):
+    if not isinstance(team, tuple) or len(team) != len(Team._fields):  # a plain triple will do
         raise ValueError(f"{name} must build a Team(agents, server), not {type(team).__name__}")
     team = Team(*team)
     if not hasattr(team.agents, "__len__") or len(team.agents) != n:

@@ -1,6 +1,12 @@
-"""A method from a user's own file. What its code raises becomes one line that names the place."""
+"""A method from a user's own file.
 
+What its code raises becomes one line that names the place. What it prints goes to standard error,
+apart from the results.
+"""
+
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any
@@ -23,7 +29,8 @@ def load_method(spec: str) -> FileMethod:
 
 
 def _load(spec: str, plugin: Plugin) -> FileMethod:
-    method = plugin.load()
+    with redirect_stdout(sys.stderr):
+        method = plugin.load()
     if not isinstance(method, Method) or not callable(method.build):
         example = 'NAME = Method("row", build)'
         raise ValueError(f"{spec} must be a fedpob.methods.Method, as in {example}")
@@ -63,7 +70,8 @@ def _located(value: Any, spec: str) -> Any:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            return function(*args, **kwargs)
+            with redirect_stdout(sys.stderr):
+                return function(*args, **kwargs)
         except ValueError as error:  # such as a bad setting
             raise ValueError(describe(error, spec)) from error
         except Exception as error:

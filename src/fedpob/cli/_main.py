@@ -97,9 +97,9 @@ def _parser(words: list[str]) -> Parser:
 
 
 def _own_methods(words: list[str]) -> list[str]:
-    """Each FILE.py:NAME that --method is given."""
+    """Each FILE.py:NAME that --method or --against is given."""
     scout = argparse.ArgumentParser(add_help=False)
-    scout.add_argument("--method", nargs="*", action="extend", default=[])
+    scout.add_argument("--method", "--against", nargs="*", action="extend", default=[])
     args, _ = scout.parse_known_args(words)
     return [method for method in dict.fromkeys(args.method) if is_plugin(method)]
 

@@ -11,7 +11,9 @@ from tqdm import tqdm
 from fedpob import experiments
 from fedpob._checks import check_integer
 from fedpob._data import BUNDLED_TABLES
+from fedpob._registry import settings_among
 from fedpob.cli import _replay_calls
+from fedpob.cli._against import compare, comparison_table
 from fedpob.cli._explain import explained
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._settings import warn_of_unused
@@ -21,6 +23,7 @@ from fedpob.experiments import METHODS, Replay
 
 _EXAMPLES = """
     fedpob replay scores.csv --method fedpob random --agents 1 3 10
+    fedpob replay --method mine.py:METHOD --against fedpob
     fedpob replay tables/ --method fedpob-pref --btl-scale apohf --json
     fedpob replay scores.csv --method fedpob --agents 2 --rounds 5 --seeds 1 --explain
     fedpob replay outcomes/ --calls 250 1000 --method fedpob-race halving fedpob-plus
@@ -46,6 +49,7 @@ def _add_run_flags(parser: ArgumentParser, methods: list[str]) -> None:
         metavar="M",
         help=f"any of {', '.join(methods)}, or your own FILE.py:NAME (default: fedpob random)",
     )
+    add("--against", metavar="M", help="also run this method, and show the others' gains over it")
     add("--agents", nargs="+", type=int, default=[1], metavar="N", help="team sizes (default: 1)")
     add("--rounds", type=int, default=50, metavar="T", help="rounds per agent (default: 50)")
     add("--seeds", type=int, default=5, metavar="S", help="run seeds 0 to S - 1 (default: 5)")
@@ -101,11 +105,15 @@ def _replay(args: Namespace) -> None:
         _replay_calls.replay_calls(args)
         return
     runs = replay_runs(args)
-    document = save_runs(runs, args.out)
+    comparisons = compare(runs, args.against) if args.against else []
+    document = save_runs(runs, args.out, comparisons)
     if args.log:
         save_log(args, runs)
     figure = save_figure(runs, args.out)
     print(document if args.json else summary(runs))
+    if comparisons and not args.json:
+        tasks = len({run["task"] for run in runs})
+        print(f"\n{comparison_table(comparisons, tasks)}")
     print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
 
 
@@ -128,12 +136,16 @@ def replay_runs(args: Namespace) -> list[Replay]:
 def _jobs(args: Namespace) -> list[dict[str, Any]]:
     """The arguments of each `experiments.replay`."""
     methods = list(dict.fromkeys(args.method or ["fedpob", "random"]))
+    if methods == [args.against]:
+        raise ValueError(f"--against {args.against} needs another --method to compare with it")
+    if args.against is not None and args.against not in methods:
+        methods.append(args.against)
     sizes = list(dict.fromkeys(args.agents))
     seeds = range(check_integer("--seeds", args.seeds, 1))
     warn_of_unused(args.settings, methods)
+    settings = {method: settings_among(methods, method, args.settings) for method in methods}
     common = {
         "rounds": check_integer("--rounds", args.rounds, 1),
-        "settings": args.settings,
         "scale": args.btl_scale,
         "shared": args.shared,
         "slices": args.slices,
@@ -141,9 +153,11 @@ def _jobs(args: Namespace) -> list[dict[str, Any]]:
     }
     with _replay_calls.pointing_to_calls(args.paths):
         tables = experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
-    for method, agents in product(methods, sizes):  # a bad setting fails now, not an hour in
-        experiments.replay(tables[0], method, agents, **{**common, "rounds": 1})
-    return [
-        {"table": table, "method": method, "agents": agents, "seed": seed, **common}
-        for table, method, agents, seed in product(tables, methods, sizes, seeds)
-    ]
+    jobs = []
+    for table, method, agents, seed in product(tables, methods, sizes, seeds):
+        job = {"table": table, "method": method, "agents": agents, "seed": seed}
+        jobs.append({**job, "settings": settings[method], **common})
+    for job in jobs:  # a bad setting fails now, not an hour in
+        if job["table"] is tables[0] and job["seed"] == 0:
+            experiments.replay(**{**job, "rounds": 1})
+    return jobs

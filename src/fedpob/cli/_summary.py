@@ -53,9 +53,12 @@ def _figures(runs: Sequence[Replay]) -> list[str]:
     return [f"{score:.3f}", number(regret), number(error), *spent]
 
 
-def save_runs(runs: Sequence[object], out: Path) -> str:
+def save_runs(runs: Sequence[object], out: Path, comparisons: Sequence[object] = ()) -> str:
     """Write replay.json, and return its text."""
-    document = json.dumps({"format": experiments.FORMAT, "runs": runs}, allow_nan=False)
+    fields = {"format": experiments.FORMAT, "runs": runs}
+    if comparisons:
+        fields["comparisons"] = comparisons
+    document = json.dumps(fields, allow_nan=False)
     tasks.write_text(out / "replay.json", document + "\n")
     return document
 
