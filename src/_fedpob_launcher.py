@@ -17,6 +17,10 @@ def main() -> int:
     except MemoryError:
         print("fedpob: out of memory at start-up", file=sys.stderr)
         return 1
+    except ImportError as error:  # also how a library fails that finds no memory to load into
+        cause = str(error).strip().rpartition("\n")[2]
+        print(f"fedpob: cannot start: {cause}", file=sys.stderr)
+        return 1
     finally:
         signal.signal(signal.SIGINT, handler)
     return cli.main()

@@ -88,6 +88,7 @@ def test_a_line_break_in_a_name_starts_no_line_of_a_notice_or_a_result(mock):
     ("error", "code", "line"),
     [
         (MemoryError, 1, "out of memory: try a smaller input"),
+        (ImportError("failed to map segment"), 1, "failed to map segment"),
         (KeyboardInterrupt, 130, "interrupted"),
     ],
 )
@@ -105,6 +106,7 @@ def test_a_run_that_is_cut_short_says_so_in_one_line(error, code, line, mock, mo
     [
         ("import signal; signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
         ("raise MemoryError", 1, "out of memory at start-up"),
+        ("raise ImportError('Advice\\n\\nfailed to map\\n')", 1, "cannot start: failed to map"),
     ],
 )
 def test_so_does_one_that_is_cut_short_while_numpy_loads(numpy, code, line):

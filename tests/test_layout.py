@@ -102,6 +102,12 @@ def test_imports_run_one_way():
     assert not graph["fedpob"]
 
 
+def test_only_the_command_line_knows_argparse():
+    for module, path in MODULES.items():
+        if part(module) != "cli":
+            assert "argparse" not in {name.split(".")[0] for name in imports(path)}, module
+
+
 def is_private(name):
     return name.startswith("_") and not name.endswith("__")
 

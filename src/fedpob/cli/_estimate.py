@@ -15,7 +15,7 @@ from fedpob.tasks import Example
 
 FORMAT = 1
 _GUESS = "(a prompt that the model will write goes here)"
-_ROOM = 256  # tokens that `optimize` allows a writer or a judge, whatever --max-tokens says
+ROOM_TO_WRITE = 256  # a tight --max-tokens suits short answers, but not prompts or verdicts
 
 
 class Request(TypedDict):
@@ -102,7 +102,7 @@ def _tokens(
     examples: Sequence[Example],
     start: str | None,
 ) -> _Tokens:
-    room = max(args.max_tokens, _ROOM) if _scores(args) else args.max_tokens
+    room = max(args.max_tokens, ROOM_TO_WRITE) if _scores(args) else args.max_tokens
     if stage == "pool":
         labelled = [example for example in examples if example.answers]
         some = islice(commissions(labelled, start, args.seed), 100)

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 1
         except (ValueError, OSError) as error:
             return _fail(str(error), 2)
-        except RuntimeError as error:
+        except (RuntimeError, ImportError) as error:
             return _fail(str(error), 1)
         except MemoryError as error:
             return _fail(f"out of memory: {str(error) or 'try a smaller input'}", 1)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fedpob import tasks
-from fedpob.cli._estimate import print_estimate
+from fedpob.cli._estimate import ROOM_TO_WRITE, print_estimate
 from fedpob.cli._models import (
     add_cost_flags,
     add_model_flags,
@@ -37,7 +37,6 @@ _PLAIN = (
     *("method", "settings", "agents", "shared", "rounds", "budget", "calls", "seed"),
     *("validation_size", "pool_size", "judge", "criterion", "btl_scale", "out", "dry_run", "skip"),
 )
-_ROOM_TO_WRITE = 256  # a tight --max-tokens suits short answers, but not prompts or verdicts
 
 
 def _optimize(args: Namespace) -> None:
@@ -76,9 +75,9 @@ def session_from(args: Namespace, hold_out: bool = True) -> Iterator[Session]:
         options["test"] = []
 
     options["llm"] = model_from(args)
-    options["writer"] = model_from(args, args.writer_model, _ROOM_TO_WRITE)
+    options["writer"] = model_from(args, args.writer_model, ROOM_TO_WRITE)
     if args.judge or args.judge_model:
-        options["judge_llm"] = model_from(args, args.judge_model, _ROOM_TO_WRITE)
+        options["judge_llm"] = model_from(args, args.judge_model, ROOM_TO_WRITE)
     options["table"] = "+".join(path.stem for path in args.prompts) or "pool"
     options["files"] = [*args.examples, *args.test, *args.prompts, args.start_file]
     options["typed"] = getattr(args, "given", {})

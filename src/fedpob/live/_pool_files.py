@@ -23,16 +23,19 @@ def save_pool(out: Path, prompts: Sequence[str]) -> Path:
         draft = Path(folder) / "pool.csv"
         write_csv(draft, ["prompt"], [[prompt] for prompt in prompts])
         new = digest(draft)
-        for target in numbered(out, "pool", ".csv"):
-            old = digest(target)
-            if old in (None, new, read_note(target).get("written")):
-                break
-            _log.warning("kept %s, which was edited or is not a pool that we wrote", target)
-        if old != new:
+        target = next(path for path in numbered(out, "pool", ".csv") if _may_replace(path, new))
+        if digest(target) != new:
             set_aside(target.with_suffix(".npy"))
             draft.replace(target)
         write_note(target, {"written": new})
     return target
+
+
+def _may_replace(path: Path, new: str | None) -> bool:
+    if digest(path) in (None, new, read_note(path).get("written")):
+        return True
+    _log.warning("kept %s, which was edited or is not a pool that we wrote", path)
+    return False
 
 
 def digest(path: Path) -> str | None:

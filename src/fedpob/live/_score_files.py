@@ -187,9 +187,8 @@ def _write_embeddings(path: Path, sheet: _Sheet, recording: Recording) -> None:
 
 def _write_outcomes(folder: Path, stem: str, recording: Recording) -> Path:
     name = re.sub(r"[^\w.-]+", "-", recording.model)[-80:].strip("-.")
-    for path in numbered(folder, f"{stem}.{name}", ".json"):
-        if not path.exists() or _may_replace(path, recording):
-            break
+    paths = numbered(folder, f"{stem}.{name}", ".json")
+    path = next(path for path in paths if not path.exists() or _may_replace(path, recording))
     validated = len(recording.examples)
     about = {"examples": validated, "test": recording.outcomes.shape[1] - validated}
     outcomes.write_outcomes(
