@@ -167,6 +167,17 @@ def test_a_row_that_hangs_is_named(mock):
     assert live.score(Endpoint("toy", mock.url), PERFECT, EXAMPLES[:3], skip=["example 1"]) == 1
 
 
+def test_a_demonstration_that_always_fails_is_named_and_can_be_left_out(mock, capsys):
+    assert cli.main(command(mock, "--size 16 --out clean", "pool")) == 0
+    number = int(re.search(r"word(\d+)", mock.texts[0])[1])
+    mock.fault = about(f"word{number}", error(500))
+    argv = command(mock, "--size 16 --retries 0", "pool")
+    assert cli.main(argv) == 1
+    skip = advised(capsys)
+    assert f"examples.csv, line {number + 2}" in skip
+    assert cli.main([*argv, "--skip", f"examples.csv, line {number + 2}"]) == 0
+
+
 def test_of_the_rows_that_a_failed_request_quotes_only_the_unproven_are_named(mock):
     mock.fault = lambda n, body: error(500) if "c" in body["messages"][0]["content"] else None
     questions = [Question(text, shown=tuple(text)) for text in ("ab", "bd", "acd")]

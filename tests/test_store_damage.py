@@ -8,7 +8,7 @@ import pytest
 from live_kit import command, result, saved
 
 from fedpob import cli
-from fedpob.llm import Function, ask
+from fedpob.llm import Endpoint, Function, ask, embed
 from fedpob.store import Stopped, Store
 
 isolated = live_kit.isolated
@@ -22,6 +22,8 @@ DAMAGE = {
     "cut by a few bytes": lambda data: data[:-10],
     "cut to its header": lambda data: data[:100],
     "header overwritten": lambda data: bytes(100) + data[100:],
+    "format garbled": lambda data: data[:60] + b"\x7f" + data[61:],
+    "signature garbled": lambda data: data.replace(b"FPOB", b"FPOX", 1),
     "pages overwritten": lambda data: data[:PAGE].ljust(len(data), b"\xff"),
     "table garbled": lambda data: data.replace(b"CREATE TABLE", b"CREATE \xff\xfe\xfd\xfc\xfb"),
     "requests garbled": lambda data: data.replace(b"Instruction", b"Destruction"),
@@ -47,6 +49,15 @@ def test_a_damaged_store_is_to_be_moved_aside_and_is_not_said_to_resume(mock, ca
     PATH.rename("aside")
     assert cli.main(argv) == 0
     assert result(saved()) == clean
+
+
+def test_a_garbled_embedding_is_called_damage(mock):
+    model = Endpoint("e", mock.url)
+    with Store(PATH) as store:
+        embed(["a"], model, store)
+    PATH.write_bytes(PATH.read_bytes().replace(b", 0.", b"\0\0\0\0"))
+    with Store(PATH) as store, pytest.raises(RuntimeError, match="damaged.*move it aside"):
+        embed(["a"], model, store)
 
 
 def test_a_locked_store_is_not_called_damaged(monkeypatch):

@@ -11,6 +11,7 @@ _APPLICATION = int.from_bytes(b"FPOB")
 _SCHEMA = """CREATE TABLE replies (
     key TEXT PRIMARY KEY, request TEXT NOT NULL, reply TEXT NOT NULL, cut INTEGER NOT NULL,
     input_tokens INTEGER, output_tokens INTEGER, cost REAL)"""
+_LAST_FORMAT = 99  # a higher number is damage
 _SMALLEST_PAGE = 512  # bytes
 
 _START_AGAIN = "restore a copy, or move it aside and pay for its replies again"
@@ -99,8 +100,10 @@ def _prepare(db: sqlite3.Connection, path: Path | None) -> None:
             db.execute(f"PRAGMA application_id = {_APPLICATION}")
             db.execute(f"PRAGMA user_version = {FORMAT}")
         elif application != _APPLICATION:
+            if db.execute("SELECT 1 FROM sqlite_master WHERE sql = ?", [_SCHEMA]).fetchone():
+                raise Damaged("its header is garbled")
             raise _Unusable("it is another program's database: choose another --store")
-        elif version > FORMAT:
+        elif FORMAT < version <= _LAST_FORMAT:
             raise _Unusable(
                 f"a newer fedpob wrote it in format {version}, and this one reads format {FORMAT}:"
                 " upgrade fedpob, or choose another --store"

@@ -20,6 +20,7 @@ from platformdirs import user_cache_path
 from fedpob import Array
 from fedpob._buying import Order, Spend, buy
 from fedpob._checks import check_array
+from fedpob._database import Damaged, advice
 from fedpob._http import Client
 from fedpob._local import sentence_model
 from fedpob._responses import Failure, read_usage
@@ -54,15 +55,20 @@ def unit_rows(rows: Any, n: int) -> Array:
 
 def _stored(
     texts: Sequence[str], source: str, name: str, encode: _Encode, store: Store, batch: int = _BATCH
-) -> dict[str, Reply]:
-    """What `encode` says of each text, asked only once."""
+) -> dict[str, Any]:
+    """What `encode` says of each text, asked only once; None for a refusal."""
     settings: dict[str, Any] = {"max_tokens": None, "temperature": 0.0}
     orders = [Order(request(source, name, text, **settings), len(text)) for text in texts]
 
     def generate(numbers: list[int], spend: Spend) -> list[Reply]:
         return encode([texts[i] for i in numbers], spend)
 
-    return dict(zip(texts, buy(orders, generate, store, batch), strict=True))
+    replies = buy(orders, generate, store, batch)
+    try:
+        values = [None if reply.refusal else json.loads(reply.text) for reply in replies]
+    except ValueError:
+        raise RuntimeError(f"{store.path}: {advice(Damaged('an embedding is garbled'))}") from None
+    return dict(zip(texts, values, strict=True))
 
 
 def _mean(pieces: list[str], vectors: dict[str, Any]) -> Any:
@@ -86,11 +92,9 @@ def embed_here(texts: Sequence[str], name: str, store: Store) -> Array:
     # The pieces are stored too, so that a second run need not load the model.
     pieces = {text: [text] for text in texts}
     long = [text for text in pieces if len(text) > _SHORT]
-    for text, reply in _stored(long, "local pieces", name, split, store).items():
-        pieces[text] = json.loads(reply.text)
+    pieces |= _stored(long, "local pieces", name, split, store)
     wanted = [piece for parts in pieces.values() for piece in parts]
-    replies = _stored(wanted, "local embeddings", name, encode, store)
-    vectors = {piece: json.loads(reply.text) for piece, reply in replies.items()}
+    vectors = _stored(wanted, "local embeddings", name, encode, store)
     return unit_rows([_mean(pieces[text], vectors) for text in texts], len(texts))
 
 
@@ -140,7 +144,7 @@ class _Remote:
     def vectors(self, texts: list[str]) -> dict[str, Any]:
         """A vector for each text. Those that the endpoint refuses or truncates are split."""
         replies = self.replies(texts)
-        vectors = {text: json.loads(r.text) for text, r in replies.items() if not r.refusal}
+        vectors = {text: vector for text, vector in replies.items() if vector is not None}
         refused = replies.keys() - vectors.keys()
         pieces = {text: _two_pieces(text) for text in sorted(refused | _truncated(vectors))}
         if pieces:
@@ -148,7 +152,7 @@ class _Remote:
             vectors |= {text: _mean(pair, parts) for text, pair in pieces.items()}
         return vectors
 
-    def replies(self, texts: list[str]) -> dict[str, Reply]:
+    def replies(self, texts: list[str]) -> dict[str, Any]:
         source = f"{self.client.address} embeddings"
         while True:
             try:

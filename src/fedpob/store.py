@@ -167,6 +167,8 @@ class Store:
         bill = (reply.input_tokens, reply.output_tokens, reply.cost)
         row = (_key(request), request, text, reply.cut, *bill)
         self._db.execute("INSERT INTO replies VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        if self._row(request) is None:
+            raise _database.Damaged("its index is garbled")
 
     @contextmanager
     def claim(self, requests: Sequence[str]) -> Iterator[None]:
