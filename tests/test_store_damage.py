@@ -83,3 +83,11 @@ def test_a_full_disk_is_not_called_damage():
 def test_a_folder_is_no_store():
     with pytest.raises(ValueError, match="is a folder"):
         Store(".")
+
+
+def test_a_store_that_loses_what_is_written_is_called_damaged():
+    with Store(PATH) as store, pytest.raises(RuntimeError, match="damaged.*move it aside"):
+        store._db.execute(
+            "CREATE TRIGGER lose AFTER INSERT ON replies BEGIN DELETE FROM replies; END"
+        )
+        ask(Function(str.upper, "f"), ["a"], store)
