@@ -318,3 +318,40 @@ def test_bad_input_is_refused_in_the_reference_s_words_and_changes_nothing(misus
         assert pickle.dumps(agents) == before
         errors.append(str(error.value))
     assert errors[0] == errors[1]
+
+
+@pytest.mark.parametrize("between", ["nothing", "a look", "a play", "another upload"])
+def test_a_lone_agent_follows_the_reference_whatever_comes_between_upload_and_download(between):
+    rng = np.random.default_rng(0)
+    U = np.vstack([rng.normal(size=(5, 30)), np.zeros(30)])
+    plays = list(zip(rng.integers(6, size=80), rng.random(80), strict=True))
+    seen = {fast: [], fedpob: []}
+    for module in seen:
+        agent, server = module.Agent(U, D=0), module.Server(30)
+        for t, (p, s) in enumerate(plays, 1):
+            agent.observe(t, p, s)
+            seen[module].append([agent.wants_sync(), *sum(agent.ucb())])
+            if t % 3:
+                continue
+            message = server.aggregate([agent.upload()])
+            if between == "a look":
+                agent.ucb()
+            if between == "a play":
+                agent.observe(t, 0, 0.5)
+            if between == "another upload":
+                agent.upload()
+            agent.download(t, message)
+    close(seen[fast], seen[fedpob])
+
+
+def test_a_table_is_reduced_to_its_span_once_and_again_if_it_is_changed(monkeypatch):
+    rng = np.random.default_rng(5)
+    table = Table("t", "t", "m", list("abcdefgh"), rng.random(8), rng.normal(size=(8, 20)))
+    qr, factored = np.linalg.qr, []
+    monkeypatch.setattr(np.linalg, "qr", lambda A, mode: factored.append(A) or qr(A, mode))
+    for seed in range(3):
+        experiments.replay(pickle.loads(pickle.dumps(table)), seed=seed, rounds=3)
+    assert len(factored) == 1
+    table.embeddings[3, 7] += 1e-6
+    experiments.replay(table, rounds=3)
+    assert len(factored) == 2

@@ -30,6 +30,13 @@ def check_array(name: str, value: ArrayLike, *shape: int | None) -> Array:
     return x
 
 
+def check_number(name: str, value: float) -> float:
+    """`check_array` for one number, and quick for the usual one."""
+    if isinstance(value, float) and abs(value) <= 1e100:
+        return float(value)
+    return float(check_array(name, value))
+
+
 def _fits(x: Array, shape: tuple[int | None, ...]) -> bool:
     if x.size == 0 or x.ndim != len(shape):
         return False

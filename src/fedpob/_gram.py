@@ -107,6 +107,14 @@ class Gram:
             total._earlier_inverses = self._inverses
         return total
 
+    def is_sum(self, first: "Gram", second: "Gram") -> bool:
+        """Whether it holds the rows of these two and nothing else. An equal matrix may not."""
+        if self._dense is not first._dense or second._dense is not None:
+            return False
+        if len(self._X) != len(first._X) + len(second._X):
+            return False
+        return np.array_equal(self._X, np.concatenate([first._X, second._X]))
+
     def _inverse(self, lam: float) -> Inverse:
         if lam not in self._inverses:
             self._inverses[lam] = self._updated(lam) or Inverse.factored(lam, np.asarray(self))

@@ -8,7 +8,7 @@ import numpy as np
 from fedpob import Array
 from fedpob.methods import Method
 
-_last: list[tuple[Array, Array]] = []  # the latest embeddings, and their coordinates
+_last: list[tuple[Array, Array]] = []  # the latest table: a digest, and its coordinates
 
 
 def span_coordinates(U: Array) -> Array:
@@ -28,9 +28,10 @@ def arms_for(method: Method, settings: Mapping[str, Any], U: Array) -> Array:
         return U
     if not method.isometric(method.settings(settings)):
         return U
-    for embeddings, coordinates in _last:
-        if np.array_equal(embeddings, U):
+    digest = U @ np.cos(np.arange(U.shape[1]))  # the same table in another array has it too
+    for known, coordinates in _last:
+        if np.array_equal(known, digest):
             return coordinates
     coordinates = np.ascontiguousarray(span_coordinates(U))
-    _last[:] = [(U.copy(), coordinates)]
+    _last[:] = [(digest, coordinates)]
     return coordinates

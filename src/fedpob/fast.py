@@ -24,6 +24,7 @@ from fedpob._checks import (
     check_choice,
     check_duel,
     check_integer,
+    check_number,
     check_positive,
     checked_sum,
 )
@@ -73,6 +74,7 @@ class Agent(fedpob.Agent):
         self._logdet_last = 0.0  # of V_last / λ
         self._norms = Norms(self.u, self.lam)
         self._ridge: Ridge | None = None  # None: out of date
+        self._sent: _Sent | None = None
 
     def V(self) -> Array:
         ridge = self.lam * np.eye(self.u.shape[1])
@@ -86,7 +88,7 @@ class Agent(fedpob.Agent):
     def observe(self, t: int, p: int, s: float) -> None:
         t = check_integer("t", t, max(1, self.t_last))
         p = check_integer("the row", p, 0, len(self.u) - 1)
-        s = float(check_array("the score", s))
+        s = check_number("the score", s)
         ridge = self._current_ridge()
 
         gain = ridge.logdet - self._logdet_last
@@ -98,6 +100,8 @@ class Agent(fedpob.Agent):
         self._plays[p] += 1
         self.b_new = self.b_new + self.u[p] * s
         self.played[p] = True
+        if not self.u[p].any():
+            return  # a zero row must leave log det V as it is, to the last bit
         if ridge.can_add(p):
             ridge.add(p, s)
         else:
@@ -105,6 +109,9 @@ class Agent(fedpob.Agent):
 
     def upload(self) -> Upload:
         message = Upload(self._W_new(), self.b_new)
+        self._sent = None
+        if self._ridge is not None:
+            self._sent = _Sent(message.W_new, self.b_sync + self.b_new, self._ridge)
         self._plays = Counter()
         self.b_new = np.zeros_like(self.b_new)
         self._ridge = None
@@ -115,29 +122,48 @@ class Agent(fedpob.Agent):
         t = check_integer("t", t, max(1, self.t_last))
         W_sync = as_gram("W_sync", message.W_sync, d)
         b_sync = check_array("b_sync", message.b_sync, d)
+        ridge = self._ridge_if_unchanged(W_sync, b_sync)
 
         if self.last == "synced":
-            self._logdet_last = logdet_gain(W_sync, self.lam)  # first, since it can refuse W_sync
+            # This comes first, since it can refuse W_sync.
+            self._logdet_last = ridge.logdet if ridge else logdet_gain(W_sync, self.lam)
             self.t_last = t
         self.W_sync = W_sync
         self.b_sync = b_sync
         self.request = False
-        self._ridge = None
+        self._ridge = ridge
+        self._sent = None
+
+    def _ridge_if_unchanged(self, W_sync: Gram, b_sync: Array) -> Ridge | None:
+        """A sync that brings back only its own upload, as a lone agent's does, changes no bound."""
+        sent = self._sent
+        if sent and W_sync.is_sum(self.W_sync, sent.W_new) and np.array_equal(b_sync, sent.b):
+            return sent.ridge
+        return None
 
     def _W_new(self) -> _Matrix:
         """A prompt that was played k times is one row, √k u."""
         counts = np.array(list(self._plays.values()))
         X = self.u[list(self._plays)] * np.sqrt(counts)[:, None]
-        return Gram(X[X.any(axis=1)])  # a zero row must leave log det V as it is, to the last bit
+        return Gram(X[X.any(axis=1)])  # without zero rows, as in `observe`
 
     def _current_ridge(self) -> Ridge:
         if self._ridge is None:
             W = self.W_sync
             if self._plays:
                 W = W.plus([self._W_new()])
+            self._sent = None  # its ridge reads the norms, which move now
             self._norms.follow(W)
             self._ridge = Ridge(self._norms, self.b_sync + self.b_new)
         return self._ridge
+
+
+class _Sent(NamedTuple):
+    """An upload, and what the agent knew as it sent it."""
+
+    W_new: _Matrix
+    b: Array
+    ridge: Ridge
 
 
 class Server:
@@ -324,7 +350,7 @@ class _LocalProblem(NamedTuple):
             move = np.abs(self.C @ step).max()
             if failed or not move <= 1:
                 break
-            y = y - step
+            y = np.asarray(y - step)
             if move < 1e-6:  # the error is its square
                 return y
         return fedpob.newton(self.f, self.gradient, self.hessian, y)

@@ -47,7 +47,10 @@ def run_study(plan: Plan, path: Path, processes: int, progress: Progress | None)
 
     jobs: list[Job] = []
     for seed, table, first in product(range(plan.seeds), plan.tables, firsts):
-        jobs.append({**first, "table": table, "seed": seed})
+        job = first.copy()
+        job["table"] = table
+        job["seed"] = seed
+        jobs.append(job)
     path.parent.mkdir(parents=True, exist_ok=True)
     results = stored_runs(jobs, path, processes, progress)
     study = {entry: results[i :: len(entries)] for i, entry in enumerate(entries)}
