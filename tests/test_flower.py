@@ -1,99 +1,25 @@
-"""The federation's server and nodes, wired together in one process. Needs no Flower."""
+"""The four methods that score whole prompts, between a server and its nodes. Needs no Flower."""
 
-import copy
 import json
 import logging
 import re
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from flower_kit import ROUNDS, D, Killed, Wire, assert_same_run, run_config
 from mock_endpoint import MockEndpoint, error
 
 import fedpob
 from fedpob import experiments, methods, tasks
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples" / "flower"))
+# isort: split
 import launch
-from federation import node
 from federation.hub import Hub
-from federation.protocol import METHODS, Packet, load, make_terms, save
+from federation.parties import TableParty
+from federation.protocol import Packet, load, make_terms, save
 
 FOUR = ["fedpob", "fedpob-pref", "fedpob-plus", "fedpob-pref-plus"]
-D, ROUNDS = 6, 8
-
-
-def make_table(n=40, d=D):
-    rng = np.random.default_rng(0)
-    U = rng.normal(size=(n, d))
-    U /= np.linalg.norm(U, axis=1, keepdims=True)
-    scores = 0.5 + 0.4 * U[:, 0] + 0.05 * rng.random(n)
-    return tasks.Table("t", "t", "m", [f"SECRET prompt {i}" for i in range(n)], scores, U)
-
-
-def run_config(method="fedpob", **changes):
-    return {
-        "method": method,
-        "settings": "threshold=2" if method == "fedpob" else "",
-        "agents": 3,
-        "rounds": ROUNDS,
-        "seed": 0,
-        "embedding-model": "sentence-transformers/all-mpnet-base-v2",
-        "dimension": D,
-        **changes,
-    }
-
-
-class Wire:
-    """A transport. `fault(a, request, deliver)` stands between the server and agent a's node."""
-
-    def __init__(self, folder, method="fedpob", fault=None, **changes):
-        folder.mkdir(exist_ok=True)
-        self.terms = make_terms(run_config(method, **changes))
-        self.configs = launch.share_out(make_table(), self.terms, folder)
-        self.fault = fault or (lambda a, request, deliver: deliver())
-        self.hub, self.heard = Hub(self.terms, self), []
-
-    def nodes(self):
-        return [100 - a for a in range(len(self.configs))]  # ids are not in the agents' order
-
-    def ask(self, requests):
-        replies = {}
-        for n, request in requests.items():
-            a, request = 100 - n, copy.deepcopy(request)
-            reply = self.fault(a, request, lambda a=a, r=request: self.deliver(a, r))
-            if reply is not None:
-                replies[n] = reply
-                self.heard.append((a, request.header, reply))
-        return replies
-
-    def deliver(self, a, request):
-        header, arrays = node.respond(self.configs[a], 7, request)
-        return Packet(json.loads(json.dumps(header)), arrays)
-
-    def result(self, a):
-        return json.loads(Path(self.configs[a]["out"], "run-7.json").read_text())
-
-    def table(self, a):
-        return tasks.read_tables(self.configs[a]["table"])[0]
-
-    def team(self):
-        """The same agents and server, all in this process."""
-        tables, method = [self.table(a) for a in range(3)], METHODS[self.terms["method"]]
-        arms, texts = [t.embeddings for t in tables], [t.prompts for t in tables]
-        setup = methods.Setup(arms, D, 0, ROUNDS, texts)
-        return method.build(setup, **method.settings(self.terms))
-
-    def checkpoint(self, a):
-        return Path(self.configs[a]["out"], "run-7.npz")
-
-
-def assert_same_run(wire, record, clean):
-    want = clean.hub.run()
-    assert record.header["sync_rounds"] == want.header["sync_rounds"] != []
-    np.testing.assert_equal(record.arrays, want.arrays)
-    assert [wire.result(a) for a in range(3)] == [clean.result(a) for a in range(3)]
 
 
 def assert_each_round_counted_once(wire, record):
@@ -184,19 +110,16 @@ def test_only_the_algorithms_messages_leave_a_node(tmp_path, method):
 
 @pytest.mark.parametrize("kind", [RuntimeError, KeyError])
 def test_an_errors_text_stays_on_the_node(tmp_path, monkeypatch, caplog, kind):
-    score, now = node._Party.score, {}
-
     def failing(party, row):
-        if party.config["agent"] == 1 and now["round"] == 3:
-            raise kind(f"the LLM rejected {party.prompts[row]}")
-        return score(party, row)
+        raise kind(f"the LLM rejected {party.pool.prompts[row]}")
 
-    monkeypatch.setattr(node._Party, "score", failing)
-    wire = Wire(
-        tmp_path,
-        fault=lambda a, r, deliver: now.update(r.header) or deliver(),
-        settings="threshold=-1",
-    )
+    def fault(a, request, deliver):
+        with monkeypatch.context() as patch:
+            if (a, request.header["round"]) == (1, 3):
+                patch.setattr(TableParty, "score", failing)
+            return deliver()
+
+    wire = Wire(tmp_path, fault=fault, settings="threshold=-1")
     record = wire.hub.run()
     assert [r for a, ask, r in wire.heard if (a, ask["round"]) == (1, 3)] == [
         ({"failed": True}, {})
@@ -255,10 +178,6 @@ def test_each_node_scores_with_its_own_examples_llm_and_key(tmp_path, monkeypatc
 
 
 # ---- Nodes that die or stay away
-
-
-class Killed(BaseException):
-    pass
 
 
 @pytest.mark.parametrize("method", FOUR)
@@ -320,6 +239,12 @@ def test_nothing_is_lost_or_counted_twice_on_a_bad_network(tmp_path, method, see
     assert any(r.arrays and r.header["upload"] < ask["round"] for _, ask, r in wire.heard)
 
 
+def test_an_app_that_cannot_load_is_named(tmp_path, caplog):
+    wire = Wire(tmp_path, fault=lambda a, r, go: Packet({"unloaded": True}, {}) if a else go())
+    assert wire.hub.play_round(1) == [0]
+    assert "round 1: node 99 could not load the app" in caplog.text
+
+
 def test_a_run_that_nobody_answers_stops(tmp_path):
     with pytest.raises(RuntimeError, match="no node took part in round 1"):
         Wire(tmp_path, fault=lambda a, request, deliver: None).hub.run()
@@ -335,6 +260,7 @@ def rewrite(path, **changes):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:300]), "cannot be read"),
         (lambda path: rewrite(path, format=2), "has format 2, not 1"),
+        (lambda path: save(path, Packet({}, {})), "is no checkpoint"),
         (
             lambda p: np.save(p.parent / "table.npy", -np.load(p.parent / "table.npy")),
             "another pool",
@@ -432,6 +358,8 @@ def test_a_checkpoint_with_another_setting_is_refused(tmp_path, caplog):
         ({"settings": "lam=0"}, "lam must be positive"),
         ({"settings": "repeats='no'"}, "repeats must be true or false"),
         ({"rounds": 0}, "rounds must be a whole number"),
+        ({"calls": 100}, "fedpob counts rounds, not calls"),
+        ({"method": "fedpob-race", "settings": ""}, "calls, each node's budget in a race, must"),
     ],
 )
 def test_a_bad_run_config_is_named(changes, message):
@@ -443,7 +371,9 @@ def test_a_bad_run_config_is_named(changes, message):
     ("change", "message"),
     [
         (lambda config: config.update(tabel="x"), "has no key 'tabel'"),
-        (lambda config: config.pop("table"), "needs prompts, examples, model"),
+        (lambda config: config.pop("table"), "needs examples, model"),
+        (lambda config: config.update(calls=9), "has no key 'calls'"),
+        (lambda config: config.update({"max-calls": -1}), "max-calls must be a whole number"),
         (lambda config: config.update(agent=3), "agent must be a whole number from 0 to 2"),
         (lambda config: config.update(table="missing.csv"), "missing.csv"),
     ],
@@ -453,3 +383,13 @@ def test_a_bad_node_config_is_named_in_the_nodes_log(tmp_path, caplog, change, m
     change(wire.configs[1])
     assert wire.hub.play_round(1) == [0, 2]
     assert [r.module for r in caplog.records if message in r.getMessage()] == ["node"]
+
+
+def test_the_released_flags_of_the_launcher_mean_what_they_did():
+    released = {"method": "fedpob", "settings": "", "agents": 3, "rounds": 12, "calls": 0}
+    assert vars(launch.parse([])).items() >= released.items()
+    assert launch.read_table(launch.parse([])).task == "opposites"
+    words = "--method fedpob-pref --settings lam=2 --agents 2 --rounds 3 --table t.csv --out o"
+    given = {"method": "fedpob-pref", "settings": "lam=2", "agents": 2, "rounds": 3}
+    given |= {"table": Path("t.csv"), "out": Path("o")}
+    assert vars(launch.parse(words.split())).items() >= given.items()

@@ -1,80 +1,104 @@
 """The federation on Flower itself: the transport against a scripted grid, and one real run."""
 
 import socket
+import threading
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from test_flower import Packet, launch, make_table, make_terms, run_config
+from flower_kit import make_outcomes, run_config
+
+# isort: split
+from federation.protocol import Packet, make_terms
+from loopback.comparison import compare
+from loopback.processes import ENVIRONMENT, HOST, Federation
+from loopback.shares import share_out
 
 pytestmark = pytest.mark.flower
 REQUEST = Packet({"round": 1}, {"x": np.arange(3.0), "none": np.zeros((0, 2))})
+BOTH = {1: REQUEST, 2: REQUEST}
+UNLOADABLE, RAISED, NODE_GONE, CRASHED = 1, 2, 5, 8  # Flower's error codes
 
 
 @pytest.fixture
-def app(monkeypatch, tmp_path):
-    """The app's module, with a clock that moves only when it sleeps."""
-    for name, value in {**launch.ENVIRONMENT, "FLWR_HOME": str(tmp_path)}.items():
+def transport(monkeypatch, tmp_path):
+    for name, value in {**ENVIRONMENT, "FLWR_HOME": str(tmp_path)}.items():
         monkeypatch.setenv(name, value)
-    from federation import app
+    from federation import transport
 
-    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr(app, "time", clock)
-    monkeypatch.setattr(app, "Message", lambda content, node, kind, ttl: (node, content))
-    return app
+    monkeypatch.setattr(transport, "POLL", 0.001)
+    monkeypatch.setattr(transport, "Message", lambda content, node, kind, ttl: (node, content))
+    return transport
 
 
 class Grid:
-    """Nodes 1 and 2 echo each message, but node 2 is down from second 0.25 to second `back`."""
+    """Nodes 1 and 2 echo each message, but node 2 first gives these errors."""
 
-    def __init__(self, clock, back):
-        self.clock, self.back, self.sent = clock, back, []
+    def __init__(self, *errors):
+        self.errors, self.online, self.sent = list(errors), [1, 2], []
+        self.flowing = threading.Event()
+        self.flowing.set()
 
     def get_node_ids(self):
-        return [1] if 0.25 < self.clock.now < self.back else [1, 2]
+        return self.online
 
     def push_messages(self, messages):
-        self.sent += messages
-        return [str(len(self.sent) - 1)]
+        self.sent += [node for node, _ in messages]
+        return messages
 
-    def pull_messages(self, names):
-        for name in names:
-            node, content = self.sent[int(name)]
-            yield SimpleNamespace(
-                metadata=SimpleNamespace(reply_to_message_id=name),
-                has_content=lambda node=node: node in self.get_node_ids(),
-                content=content,
-            )
-
-
-def test_a_node_that_restarts_in_time_is_asked_again(app):
-    grid = Grid(app.time, back=70)
-    replies = app.GridTransport(grid, 100).ask({1: REQUEST, 2: REQUEST})
-    np.testing.assert_equal(replies, {1: REQUEST, 2: REQUEST})
-    assert sorted(node for node, _ in grid.sent) == [1, 2, 2]
+    def pull_messages(self, messages):
+        ((node, content),) = messages
+        if node == 2:
+            self.flowing.wait()
+        if node == 2 and self.errors:
+            error = SimpleNamespace(code=self.errors.pop(0), reason="No module named 'fedpob'")
+            return [SimpleNamespace(has_content=lambda: False, error=error)]
+        return [SimpleNamespace(has_content=lambda: True, content=content)]
 
 
-def test_a_node_that_stays_away_is_waited_for_once(app):
-    transport, log = app.GridTransport(Grid(app.time, back=500), 100), []
-    transport.expected = {1, 2}
-    for pause in (0, 400, 0):
-        start = app.time.now
-        log.append(
-            (sorted(transport.ask(dict.fromkeys(transport.nodes(), REQUEST))), app.time.now - start)
-        )
-        app.time.sleep(pause)
-    assert log == [([1], 100), ([1], 0.5), ([1, 2], 0.5)]
+def test_a_node_that_restarts_in_time_is_asked_again(transport, caplog):
+    grid = Grid(NODE_GONE, CRASHED)
+    np.testing.assert_equal(transport.GridTransport(grid, 600).ask(BOTH), BOTH)
+    assert sorted(grid.sent) == [1, 2, 2, 2]
+    assert "the app of node 2 stopped without a reply" in caplog.text
 
 
-def test_a_message_that_is_no_packet_reads_as_an_empty_one(app):
-    assert app._packet(app.RecordDict()) == ({}, {})
+@pytest.mark.parametrize("code", [UNLOADABLE, RAISED])
+def test_an_app_that_cannot_load_is_shown_and_not_asked_again(transport, caplog, code):
+    grid = Grid(code)
+    assert transport.GridTransport(grid, 600).ask(BOTH)[2] == ({"unloaded": True}, {})
+    assert sorted(grid.sent) == [1, 2]
+    assert "node 2 could not load the app: \"No module named 'fedpob'\"" in caplog.text
 
 
-def test_two_nodes_equal_one_process_and_a_stranger_is_refused(tmp_path):
-    config = run_config("fedpob-pref-plus", agents=2, rounds=2, timeout=600)
-    terms, federation = make_terms(config), launch.Federation(tmp_path)
-    nodes = launch.share_out(make_table(), terms, tmp_path)
+def test_a_node_that_stays_away_is_waited_for_once(transport):
+    grid = Grid()
+    link = transport.GridTransport(grid, 1)
+    link.ask(BOTH)
+    grid.online = [1]
+    assert link.nodes() == {1, 2}
+    assert link.ask(BOTH).keys() == link.nodes() == {1}
+    grid.online = [1, 2]
+    assert link.nodes() == {1, 2}
+
+
+def test_a_reply_that_breaks_off_holds_up_nobody_else(transport):
+    grid = Grid()
+    grid.flowing.clear()
+    try:
+        assert transport.GridTransport(grid, 1).ask(BOTH).keys() == {1}
+    finally:
+        grid.flowing.set()
+
+
+def test_a_message_that_is_no_packet_reads_as_an_empty_one(transport):
+    assert transport.to_packet(transport.RecordDict()) == ({}, {})
+
+
+def test_two_nodes_race_as_in_one_process_and_a_stranger_is_refused(tmp_path):
+    config = run_config("fedpob-race", agents=2, settings="exchanges=2", timeout=600)
+    terms, federation = make_terms(config), Federation(tmp_path)
+    nodes = share_out(make_outcomes(), terms, tmp_path)
     try:
         federation.start_link()
         federation.add_node("stranger", nodes[0], register=False)
@@ -86,7 +110,7 @@ def test_two_nodes_equal_one_process_and_a_stranger_is_refused(tmp_path):
     finally:
         federation.stop()
     assert record.header["sync_rounds"] == [1, 2]
-    assert launch.compare(terms, nodes, record)
+    assert compare(terms, nodes, record)
 
     logs = {path.stem: path.read_text() for path in tmp_path.glob("*.log")}
     assert stranger.returncode > 0  # it gave up by itself, before `stop` could kill it
@@ -96,4 +120,4 @@ def test_two_nodes_equal_one_process_and_a_stranger_is_refused(tmp_path):
     assert "SECRET" not in logs["link"] + logs["cli"]
     assert all(process.returncode is not None for process in federation.processes)
     with pytest.raises(ConnectionRefusedError):
-        socket.create_connection((launch.HOST, federation.port))
+        socket.create_connection((HOST, federation.port))

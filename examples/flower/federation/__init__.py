@@ -1,4 +1,4 @@
-"""FedPOB between separate parties. Read `hub.Hub.play_round`, then `node.respond`.
+"""FedPOB between separate parties. Read `hub.Hub.play_round`, then `node.Node.answer`.
 
-Only `app` knows Flower.
+Only `app` and `transport` know Flower.
 """

@@ -4,10 +4,10 @@ import copy
 import logging
 import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from federation.protocol import Packet, Terms, as_message, build, disagreement
-from fedpob import _integer
+from federation.protocol import Packet, Terms, as_message, build, disagreement, races, whole_number
 
 _log = logging.getLogger("fedpob")
 
@@ -20,16 +20,26 @@ class Transport(Protocol):
         """The replies that came in time, by node."""
 
 
+@dataclass
+class _Member:
+    """What the server knows of a node."""
+
+    agent: int
+    heard: int = 0  # the last round in which it answered
+    synced: int = 0  # the round of the last broadcast that it has
+    added: int = 0  # the round of its last upload in the totals
+    done: bool = False  # in a race: it has no more calls to buy
+
+
 class Hub:
     """`fedpob.play_round`, for agents that are elsewhere and may fail."""
 
     def __init__(self, terms: Terms, transport: Transport) -> None:
-        self.terms, self.transport = terms, transport
+        self.terms = terms
+        self.transport = transport
         self.blank, self.server = build(terms)  # the blank agent only tells the type of an upload
         self.broadcast: dict[str, Any] = {}  # the latest, which sums up all before it
-        self.agent: dict[int, int] = {}  # by node: its agent's number,
-        self.synced: dict[int, int] = {}  # the round of the last broadcast it has,
-        self.added: dict[int, int] = {}  # and the round of its last upload in the totals
+        self.members: dict[int, _Member] = {}  # by node
         self.sync_rounds: list[int] = []
         self.bytes = 0
 
@@ -42,68 +52,115 @@ class Hub:
             seconds.append(time.monotonic() - start)
             sync = ", sync" if t in self.sync_rounds else ""
             _log.info("round %d: agents %s%s, %.1f s", t, present, sync, seconds[-1])
-        self._ask("finish", self.terms["rounds"], self.transport.nodes())
+            if self._race_is_over(t):
+                break
+        self._ask("finish", t, self.transport.nodes())
         record = {"sync_rounds": self.sync_rounds, "bytes": self.bytes, "seconds": seconds}
         return Packet({"terms": self.terms, **record}, self.broadcast)
 
     def play_round(self, t: int) -> list[int]:
         """Round t. Returns the agents that answered."""
         replies = self._ask("step", t, self.transport.nodes())
-        if not replies:
+        if not replies and not any(member.done for member in self.members.values()):
             raise RuntimeError(f"no node took part in round {t}; see the nodes' logs")
+
         # A node asks for a sync by attaching its upload, which saves a message.
-        uploads = {node: reply for node, reply in replies.items() if reply.arrays}
+        uploads = _with_arrays(replies)
         if uploads:  # Alg. 2, line 1
-            others = self._ask("upload", t, replies.keys() - uploads.keys())  # Alg. 2, line 2
-            uploads |= {node: reply for node, reply in others.items() if reply.arrays}
-            order = sorted(uploads, key=self.agent.__getitem__)  # so that sums round alike
-            messages = [as_message(self.blank.upload, uploads[node].arrays) for node in order]
-            self.broadcast = self.server.aggregate(messages)._asdict()
-            self.added |= {node: reply.header["upload"] for node, reply in uploads.items()}
+            if not races(self.terms):  # there, a node that does not ask has nothing to add
+                others = replies.keys() - uploads.keys()
+                uploads |= _with_arrays(self._ask("upload", t, others))  # Alg. 2, line 2
+            self._add(uploads)
             self.sync_rounds.append(t)
-        return sorted(self.agent[node] for node in replies)
+        return sorted(self.members[node].agent for node in replies)
+
+    def _add(self, uploads: dict[int, Packet]) -> None:
+        """Add in the agents' order, so that sums round as they do in one process."""
+        order = sorted(uploads, key=lambda node: self.members[node].agent)
+        messages = [as_message(self.blank.upload, uploads[node].arrays) for node in order]
+        self.broadcast = self.server.aggregate(messages)._asdict()
+        for node, reply in uploads.items():
+            self.members[node].added = reply.header["upload"]
+
+    def _race_is_over(self, t: int) -> bool:
+        """Every node is done, or has been silent for two rounds."""
+        if not races(self.terms):
+            return False
+        return all(member.done or member.heard <= t - 2 for member in self.members.values())
 
     def _ask(self, kind: str, t: int, nodes: Iterable[int]) -> dict[int, Packet]:
-        """The acceptable replies. A broadcast travels with each node's next request."""
-        sync, requests = max(self.sync_rounds, default=0), {}
-        for node in sorted(nodes):
-            header = {"kind": kind, "round": t, "sync": sync, "added": self.added.get(node, 0)}
-            news = self.broadcast if self.synced.get(node, 0) < sync else {}
-            requests[node] = Packet({**header, "terms": self.terms}, news)
-        replies, accepted = self.transport.ask(requests) if requests else {}, {}
+        """The replies that can be used."""
+        requests = {node: self._request(kind, t, node) for node in sorted(nodes)}
+        if not requests:
+            return {}
+        replies = self.transport.ask(requests)
         for packet in (*requests.values(), *replies.values()):
             self.bytes += sum(x.nbytes for x in packet.arrays.values())
+
+        accepted = {}
         for node in requests:
-            name = f"round {t}: " + (
-                f"agent {self.agent[node]}" if node in self.agent else f"node {node}"
-            )
-            if node not in replies:
-                _log.warning("%s did not answer in time; going on without it", name)
-            elif replies[node].header.get("failed"):
-                _log.warning("%s failed, and its own log says why; going on without it", name)
+            if trouble := self._trouble(node, t, replies.get(node)):
+                _log.warning("round %d: %s %s", t, self._name(node), trouble)
             else:
-                try:
-                    self._admit(node, t, replies[node])
-                    accepted[node] = replies[node]
-                except ValueError as error:
-                    _log.warning("%s is refused: %s", name, error)
+                self._admit(node, t, replies[node])
+                accepted[node] = replies[node]
         return accepted
 
-    def _admit(self, node: int, t: int, reply: Packet) -> None:
-        """Raise, changing nothing, unless this reply can be used."""
-        header: dict[str, Any] = reply.header
+    def _request(self, kind: str, t: int, node: int) -> Packet:
+        """A broadcast travels with each node's next request."""
+        member = self.members.get(node, _Member(agent=-1))
+        sync = max(self.sync_rounds, default=0)
+        header = {"kind": kind, "round": t, "sync": sync, "added": member.added}
+        news = self.broadcast if member.synced < sync else {}
+        return Packet({**header, "terms": self.terms}, news)
+
+    def _name(self, node: int) -> str:
+        if node in self.members:
+            return f"agent {self.members[node].agent}"
+        return f"node {node}"
+
+    def _trouble(self, node: int, t: int, reply: Packet | None) -> str | None:
+        """Why this reply cannot be used, if it cannot."""
+        if reply is None:
+            return "did not answer in time; going on without it"
+        if reply.header.get("unloaded"):
+            return "could not load the app; going on without it"
+        if reply.header.get("failed"):
+            return "failed, and its own log says why; going on without it"
+        try:
+            self._check_header(node, t, reply.header)
+            if reply.arrays:
+                self._check_upload(node, t, reply)
+        except ValueError as error:
+            return f"is refused: {error}"
+        return None
+
+    def _check_header(self, node: int, t: int, header: dict[str, Any]) -> None:
         if not isinstance(header.get("terms"), dict):
             raise ValueError("its reply is malformed")
         if problem := disagreement(header["terms"], self.terms):
             raise ValueError(problem)
-        a = _integer("its agent number", header.get("agent", -1), 0, self.terms["agents"] - 1)
-        if any((n == node) != (b == a) for n, b in self.agent.items()):
-            raise ValueError(f"it claims to be agent {a}, but each node keeps a number of its own")
-        synced = _integer("its last sync", header.get("synced", -1), 0, t)
-        if reply.arrays:
-            made = _integer("the round of its upload", header.get("upload", 0), 1, t)
-            if made <= self.added.get(node, 0):
-                raise ValueError(f"its upload of round {made} is already in the totals")
-            upload = as_message(self.blank.upload, reply.arrays)
-            copy.deepcopy(self.server).aggregate([upload])  # the method's own checks
-        self.agent[node], self.synced[node] = a, synced
+        whole_number("its last sync", header.get("synced"), 0, t)
+        a = whole_number("its agent number", header.get("agent"), 0, self.terms["agents"] - 1)
+        for other, member in self.members.items():
+            if (other == node) != (member.agent == a):
+                raise ValueError(f"it claims to be agent {a}, but each node keeps its own number")
+
+    def _check_upload(self, node: int, t: int, reply: Packet) -> None:
+        made = whole_number("the round of its upload", reply.header.get("upload"), 1, t)
+        if node in self.members and made <= self.members[node].added:
+            raise ValueError(f"its upload of round {made} is already in the totals")
+        if self.server is None:
+            raise ValueError("it sent an upload, but this run has no exchange")
+        upload = as_message(self.blank.upload, reply.arrays)
+        copy.deepcopy(self.server).aggregate([upload])  # the method's own checks
+
+    def _admit(self, node: int, t: int, reply: Packet) -> None:
+        member = self.members.setdefault(node, _Member(reply.header["agent"]))
+        member.heard = t
+        member.synced = reply.header["synced"]
+        member.done = reply.header.get("done") is True
+
+
+def _with_arrays(replies: dict[int, Packet]) -> dict[int, Packet]:
+    return {node: reply for node, reply in replies.items() if reply.arrays}

@@ -4,10 +4,8 @@ Every request may arrive in a new process, so each one starts from the checkpoin
 saving it. A request that is repeated gets the same reply and changes nothing.
 """
 
-import hashlib
 import json
 import logging
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,152 +14,192 @@ import numpy as np
 from scipy.special import expit
 
 import fedpob
-from federation.protocol import FORMAT, Packet, Terms, as_message, build, disagreement, load, save
-from fedpob import Array, _integer, _positive, tasks
-
-_log = logging.getLogger("fedpob")
-_MPNET = "sentence-transformers/all-mpnet-base-v2"
-_KEYS = (
-    *("agent", "out", "embedding-model", "btl-scale", "table", "prompts", "embeddings"),
-    *("examples", "model", "base-url", "metric", "template", "max-tokens", "api-key-env"),
+from federation.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from federation.config import NodeConfig, read_config
+from federation.parties import Party, Result, open_party
+from federation.protocol import (
+    FORMAT,
+    Packet,
+    Terms,
+    as_message,
+    build,
+    disagreement,
+    races,
+    whole_number,
 )
+from fedpob import tasks
+
+COINS = 5  # the random stream from which `fedpob optimize` draws its duels
+_log = logging.getLogger("fedpob")
 
 
 def respond(config: Mapping[str, Any], run: int, request: Packet) -> Packet:
     """The reply to one request. An error's text may quote private data, so it stays here."""
     try:
-        return _respond(_Party(config), run, request)
+        return _respond(read_config(config), run, request)
     except Exception as error:
         expected = isinstance(error, ValueError | RuntimeError | OSError)
         _log.error("error: %s", tasks.printable(str(error)), exc_info=not expected)
         return Packet({"failed": True}, {})
 
 
-def _respond(party: "_Party", run: int, request: Packet) -> Packet:
-    ask, path = request.header, party.out / f"run-{run}.npz"
-    saved = load(path) if path.exists() else None
-    terms = {**(saved.header if saved else ask)["terms"], **party.terms}
-    if problem := disagreement(terms, ask["terms"]):
-        _log.error("this node cannot take part: %s", problem)
-        return Packet({"terms": terms}, {})  # before any LLM call; the server refuses it in turn
-    a = _integer("agent", party.config["agent"], 0, terms["agents"] - 1)
-    agent, server = build(terms, a, party.arms, party.prompts)
-    identity = {"terms": terms, "agent": a, "pool": party.fingerprint}
-    state: dict[str, Any] = {**identity, "synced": 0, "upload": 0, "played": []}
-    outbox: dict[str, Any] = {}  # the upload of round state["upload"], until the server has it
-    if saved:
-        if any(saved.header[key] != value for key, value in identity.items()):
-            raise ValueError(f"{path} was made with another pool, agent number or embedding model")
-        state, outbox = saved.header, _part(saved.arrays, "outbox.")
-        vars(agent).update(state["scalars"], **_part(saved.arrays, "agent."))
+def _respond(config: NodeConfig, run: int, request: Packet) -> Packet:
+    path = config.out / f"run-{run}.npz"
+    saved = read_checkpoint(path) if path.exists() else None
+    asked = request.header["terms"]
 
-    t, played = ask["round"], state["played"]
-    if ask["added"] >= state["upload"]:
-        outbox = {}
-    if request.arrays and ask["sync"] > state["synced"]:
-        agent.download(ask["sync"], as_message(server.aggregate, request.arrays))
-        state["synced"] = ask["sync"]
-    if outbox:  # play no further, so that there is never more than one
-        _log.info("round %d: the upload of round %d is not in the totals yet", t, state["upload"])
-    else:
-        if ask["kind"] == "step" and (not played or played[-1][0] < t):
-            query = agent.select(t)
-            feedback = party.feedback(terms["seed"], t, query)
-            agent.observe(t, query, feedback)
-            played.append([t, query, feedback])
-            _log.info("round %d: picked %s and got %.4g", t, query, feedback)
-        if ask["kind"] == "upload" or (ask["kind"] == "step" and agent.wants_sync()):
-            outbox = {k: np.asarray(x) for k, x in agent.upload()._asdict().items()}
-            state["upload"] = t
-
-    arrays = {k: x for k, x in vars(agent).items() if isinstance(x, np.ndarray | np.generic)}
-    state["scalars"] = {k: x for k, x in vars(agent).items() if k not in arrays}
-    arrays = {f"agent.{k}": x for k, x in arrays.items()}
-    save(path, Packet(state, arrays | {f"outbox.{k}": x for k, x in outbox.items()}))
-    if ask["kind"] == "finish":
-        party.report(path.with_suffix(".json"), terms, agent, played)
-        outbox = {}
-    return Packet({key: state[key] for key in ("terms", "agent", "synced", "upload")}, outbox)
+    # The terms as this node has them. It pays for no score until they are the run's.
+    own = {"format": FORMAT, "fedpob": fedpob.__version__, "embedding-model": config.encoder}
+    terms = (saved.terms if saved else asked) | own
+    if terms != asked:
+        return _decline(terms, asked)
+    whole_number("agent", config.agent, 0, terms["agents"] - 1)
+    with open_party(config, terms, meter=path.with_suffix(".calls")) as party:
+        terms["dimension"] = party.pool.embeddings.shape[1]
+        if terms != asked:
+            return _decline(terms, asked)
+        state = saved or Checkpoint(terms, config.agent, party.fingerprint)
+        if (state.agent, state.pool) != (config.agent, party.fingerprint):
+            raise ValueError(f"{path} was made with another pool, other examples or another number")
+        state.terms = terms  # fedpob's version may be newer than the checkpoint
+        kind = RaceNode if races(terms) else Node
+        return kind(party, state, path, config.btl_scale).answer(request)
 
 
-def _part(arrays: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    return {k.removeprefix(prefix): x[()] for k, x in arrays.items() if k.startswith(prefix)}
+def _decline(terms: Terms, asked: Terms) -> Packet:
+    _log.error("this node cannot take part: %s", disagreement(terms, asked))
+    return Packet({"terms": terms}, {})  # the server refuses it in turn
 
 
-class _Party:
-    """One party's prompts, and its way to score them: a recorded table, or examples and an LLM."""
+class Node:
+    """An agent that scores one prompt, or holds one duel, in a round."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
-        if unknown := sorted(config.keys() - set(_KEYS)):
-            raise ValueError(f"the node config has no key {unknown[0]!r}, only {', '.join(_KEYS)}")
-        source = ["table"] if "table" in config else ["prompts", "examples", "model"]
-        if missing := [key for key in ("agent", "out", *source) if key not in config]:
-            raise ValueError(f"the node config needs {', '.join(missing)}")
-        self.config, self.out, self.scores = config, Path(config["out"]), None
-        self.scale = _positive("btl-scale", config.get("btl-scale", 1), or_zero=True)
-        pool: tasks.Table | tasks.Pool
-        if "table" in config:
-            pool, *more = tasks.read_tables(config["table"])
-            if more:
-                raise ValueError(f"{config['table']}: a node's table needs one column of scores")
-            self.scores = pool.scores
-        else:
-            pool = tasks.read_pool(config["prompts"], embeddings=config.get("embeddings"))
-        self.prompts, encoder = pool.prompts, config.get("embedding-model", _MPNET)
-        if pool.embeddings is None:
-            from fedpob import llm
+    def __init__(self, party: Party, state: Checkpoint, path: Path, btl_scale: float) -> None:
+        self.party = party
+        self.state = state
+        self.path = path
+        self.btl_scale = btl_scale
+        self.agent, self.server = build(state.terms, state.agent, party.pool)
+        vars(self.agent).update(state.variables)
 
-            self.arms: Array = llm.embed(self.prompts, encoder)  # cached: torch loads only once
-        else:
-            self.arms = pool.embeddings
-        pool_bytes = json.dumps(self.prompts).encode() + self.arms.tobytes()
-        self.fingerprint = hashlib.sha256(pool_bytes).hexdigest()
-        self.terms = {
-            "format": FORMAT,
-            "fedpob": fedpob.__version__,
-            "embedding-model": encoder,
-            "dimension": self.arms.shape[1],
-        }
+    def answer(self, request: Packet) -> Packet:
+        state = self.state
+        kind = request.header["kind"]
+        t = request.header["round"]
+        sync = request.header["sync"]
 
-    def feedback(self, seed: int, t: int, query: int | tuple[int, int]) -> float:
-        """A score, or the outcome of a Bradley-Terry duel on two scores."""
-        if not isinstance(query, tuple):
-            return self.score(query)
-        coin = np.random.default_rng([seed, 5, self.config["agent"]]).random(t)[-1]
-        return int(coin < expit(self.scale * (self.score(query[0]) - self.score(query[1]))))
+        if request.header["added"] >= state.upload:
+            state.outbox = {}
+        if request.arrays and sync > state.synced and self.takes_broadcast(kind):
+            self.agent.download(sync, as_message(self.server.aggregate, request.arrays))
+            state.synced = sync
 
-    def score(self, row: int) -> float:
-        if self.scores is not None:
-            return float(self.scores[row])
-        from fedpob import live, llm
-        from fedpob.store import Store
+        if state.outbox:  # play no further, so that there is never more than one
+            _log.info("round %d: the upload of round %d is not in the totals yet", t, state.upload)
+        elif kind == "upload":
+            self.upload(t)
+        elif kind == "step":
+            self.play(t)
+            if self.agent.wants_sync():
+                self.upload(t)
+        self.save()
 
-        config = self.config
-        cap = {"max_tokens": config["max-tokens"]} if "max-tokens" in config else {}
-        if "base-url" in config:
-            key = os.environ.get(config["api-key-env"]) if "api-key-env" in config else None
-            if "api-key-env" in config and not key:
-                raise ValueError("api-key-env must name an environment variable that is set")
-            model: llm.Model = llm.Endpoint(config["model"], config["base-url"], api_key=key, **cap)
-        else:
-            model = llm.Local(config["model"], **cap)
-        examples = tasks.read_examples(config["examples"])
-        metric = config.get("metric") or tasks.default_metric(config["examples"])
-        how = {"metric": metric, "template": config.get("template", live.TEMPLATE)}
-        with Store(self.out / "replies.sqlite") as store:
-            return live.score(model, self.prompts[row], examples, store=store, **how)
+        if kind == "finish":
+            self.finish()
+            return Packet(self.header(), {})
+        return Packet(self.header(), state.outbox)
 
-    def report(self, path: Path, terms: Terms, agent: Any, played: list[list[Any]]) -> None:
-        """Save and print the best observed prompt or, after duels, the recommended one."""
+    def takes_broadcast(self, kind: str) -> bool:
+        return True
+
+    def play(self, t: int) -> None:
+        played = self.state.played
+        if played and played[-1][0] >= t:  # the request came twice
+            return
+        query = self.agent.select(t)
+        feedback = self.duel(t, *query) if isinstance(query, tuple) else self.party.score(query)
+        self.agent.observe(t, query, feedback)
+        played.append([t, query, feedback])
+        _log.info("round %d: picked %s and got %.4g", t, query, feedback)
+
+    def duel(self, t: int, first: int, second: int) -> int:
+        """A Bradley-Terry draw on two scores: 1 if the first prompt wins."""
+        rng = np.random.default_rng([self.state.terms["seed"], COINS, self.state.agent])
+        coin = rng.random(t)[-1]
+        lead = self.party.score(first) - self.party.score(second)
+        return int(coin < expit(self.btl_scale * lead))
+
+    def upload(self, t: int) -> None:
+        message = self.agent.upload()
+        self.state.outbox = {name: np.asarray(x) for name, x in message._asdict().items()}
+        self.state.upload = t
+
+    def save(self) -> None:
+        self.state.variables = vars(self.agent)
+        write_checkpoint(self.path, self.state)
+
+    def header(self) -> dict[str, Any]:
+        return {name: getattr(self.state, name) for name in ("terms", "agent", "synced", "upload")}
+
+    def finish(self) -> None:
+        """Save what was played, and print the party's report."""
+        played = self.state.played
         if not played:
             _log.warning("the run ended before this node played a round")
             return
-        rounds, picks, feedback = zip(*played, strict=True)
-        if np.ndim(picks[0]):
-            row, score = agent.recommend() if hasattr(agent, "recommend") else picks[-1][0], None
-        else:
-            row, score = picks[np.argmax(feedback)], max(feedback)
-        best = {"row": row, "prompt": self.prompts[row], "score": score}
-        record = {"rounds": rounds, "picks": picks, "feedback": feedback, "best": best}
-        tasks.write_text(path, json.dumps({"format": FORMAT, "terms": terms, **record}) + "\n")
-        print(f"Best prompt: {tasks.printable(self.prompts[row])}", flush=True)
+        rounds, picks, feedback = map(list, zip(*played, strict=True))
+        result = self.result(picks, feedback)
+        record = {
+            "format": FORMAT,
+            "terms": self.state.terms,
+            "rounds": rounds,
+            "picks": picks,
+            "feedback": feedback,
+            "best": {
+                "row": result.row,
+                "prompt": self.party.pool.prompts[result.row],
+                "score": result.score,
+            },
+        }
+        tasks.write_text(self.path.with_suffix(".json"), json.dumps(record) + "\n")
+        self.party.report(result)
+
+    def result(self, picks: list[Any], feedback: list[Any]) -> Result:
+        """The best observed prompt or, after duels, the recommended one."""
+        if isinstance(picks[0], int):
+            return Result(picks, picks[np.argmax(feedback)], max(feedback))
+        if hasattr(self.agent, "recommend"):
+            return Result(picks, self.agent.recommend())
+        return Result(picks, picks[-1][0])
+
+
+class RaceNode(Node):
+    """An agent that buys, in one round, all the calls from one exchange to the next: a leg."""
+
+    def takes_broadcast(self, kind: str) -> bool:
+        if self.state.outbox:  # the agent takes its own uploads out, so all must be in
+            return False
+        # A leg that was cut short goes on as it began, and so finds its replies in the store.
+        between_legs = self.state.synced < self.state.upload
+        return between_legs or kind == "finish"
+
+    def play(self, t: int) -> None:
+        self.save()  # with the broadcast, in case the process is killed
+        try:
+            while not self.agent.wants_sync() and (cells := self.agent.select(t)):
+                scores = self.party.scores(cells)
+                self.agent.observe(t, cells, scores)
+                self.state.played.append([t, cells, scores])
+        except RuntimeError:  # such as the cap on calls; what it has learned still counts
+            self.save()
+            raise
+        spent = sum(len(cells) for _, cells, _ in self.state.played)
+        _log.info("round %d: %d of %d calls are spent", t, spent, self.state.terms["calls"])
+
+    def header(self) -> dict[str, Any]:
+        done = not self.agent.wants_sync() and not self.agent.select(self.state.upload + 1)
+        return {**super().header(), "done": done}
+
+    def result(self, picks: list[Any], feedback: list[Any]) -> Result:
+        finalists = self.agent.finalists()
+        return Result(picks, finalists[0]["row"], finalists[0]["estimate"], finalists)

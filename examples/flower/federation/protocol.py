@@ -1,19 +1,20 @@
 """What the server and the nodes share: a run's terms, and packets on the wire and on disk."""
 
 import json
+import math
 import os
 import tomllib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_type_hints
 
 import numpy as np
 
 import fedpob
-from fedpob import Array, _integer, methods, plus
+from fedpob import Array, methods, plus, race
 
 FORMAT = 1  # of packets, checkpoints and records
-METHODS = {**methods.REFERENCE, **plus.METHODS}
+METHODS = {**methods.REFERENCE, **plus.METHODS, **race.METHODS}
 Terms = dict[str, Any]
 
 
@@ -22,31 +23,69 @@ class Packet(NamedTuple):
     arrays: dict[str, Any]
 
 
+class Pool(NamedTuple):
+    """What an agent is told of its party."""
+
+    prompts: list[str]
+    embeddings: Array
+    examples: int = 1  # how many a race may use
+    start: int | None = None  # the row of the prompt in use today
+
+
 def make_terms(config: Mapping[str, Any]) -> Terms:
     """Everything on which the parties must agree, from the run's configuration."""
     name = config["method"]
     if name not in METHODS:
         raise ValueError(f"unknown method {name!r}; choose from {', '.join(METHODS)}")
-    try:
-        given = tomllib.loads(f"settings = {{{config['settings']}}}")["settings"]
-    except tomllib.TOMLDecodeError:
-        raise ValueError("settings must look like \"nu=0.5, trigger='fresh'\"") from None
-    given = {key.replace("-", "_"): value for key, value in given.items()}
-    settings = METHODS[name].settings(given)
-    if unknown := sorted(given.keys() - settings.keys()):
-        raise ValueError(f"{name} has no setting {unknown[0]!r}, only {', '.join(settings)}")
-    for key, (kind, _, _) in METHODS[name].options().items():
-        if kind is bool and not isinstance(settings[key], bool):
-            raise ValueError(f"{key} must be true or false, not {settings[key]!r}")
-    return {
+    terms = {
         "format": FORMAT,
         "fedpob": fedpob.__version__,
         "method": name,
         "embedding-model": config["embedding-model"],
-        **{key: _integer(key, config[key], 1) for key in ("dimension", "agents", "rounds")},
-        "seed": _integer("seed", config["seed"], 0),
-        **settings,
+        "dimension": whole_number("dimension", config["dimension"], 1),
+        "agents": whole_number("agents", config["agents"], 1),
+        "seed": whole_number("seed", config["seed"], 0),
+        **_settings(name, config["settings"]),
     }
+    calls = config.get("calls", 0)
+    if races(terms):
+        terms["calls"] = whole_number("calls, each node's budget in a race,", calls, 1)
+        exchanges = whole_number("exchanges", terms["exchanges"], 0)
+        terms["rounds"] = 2 * exchanges + 2  # at most; the spare ones let a late node catch up
+    elif calls:
+        raise ValueError(f"{name} counts rounds, not calls: for calls, set method='fedpob-race'")
+    else:
+        terms["rounds"] = whole_number("rounds", config["rounds"], 1)
+    return terms
+
+
+def _settings(name: str, text: str) -> dict[str, Any]:
+    """All of a method's settings, from the text that changes some."""
+    method = METHODS[name]
+    try:
+        table = tomllib.loads(f"settings = {{{text}}}")["settings"]
+    except tomllib.TOMLDecodeError:
+        raise ValueError("settings must look like \"nu=0.5, trigger='fresh'\"") from None
+    given = {key.replace("-", "_"): value for key, value in table.items()}
+    settings = method.settings(given)
+    for key in given:
+        if key not in settings:
+            raise ValueError(f"{name} has no setting {key!r}, only {', '.join(settings)}")
+    for key, (kind, _, _) in method.options().items():
+        if kind is bool and not isinstance(settings[key], bool):
+            raise ValueError(f"{key} must be true or false, not {settings[key]!r}")
+    return settings
+
+
+def whole_number(name: str, value: object, low: int, high: float = math.inf) -> int:
+    if type(value) is int and low <= value <= high:
+        return value
+    limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+    raise ValueError(f"{name} must be a whole number {limits}, not {value!r:.60}")
+
+
+def races(terms: Terms) -> bool:
+    return METHODS[terms["method"]].query == "calls"
 
 
 def disagreement(node: Terms, run: Terms) -> str | None:
@@ -56,16 +95,26 @@ def disagreement(node: Terms, run: Terms) -> str | None:
     return None
 
 
-def build(
-    terms: Terms, a: int = 0, arms: Array | None = None, prompts: Sequence[str] = ()
-) -> tuple[Any, Any]:
+def make_setup(terms: Terms, pools: list[Pool]) -> methods.Setup:
+    return methods.Setup(
+        arms=[pool.embeddings for pool in pools],
+        d=terms["dimension"],
+        seed=terms["seed"],
+        rounds=terms["rounds"],
+        prompts=[pool.prompts for pool in pools],
+        examples=[pool.examples for pool in pools],
+        calls=terms.get("calls", 0),
+        starts=[pool.start for pool in pools],
+    )
+
+
+def build(terms: Terms, a: int = 0, pool: Pool | None = None) -> tuple[Any, Any]:
     """Agent a and the server. A party knows no pool but its own, so the others are blanks."""
-    method, d = METHODS[terms["method"]], terms["dimension"]
-    pools, texts = [np.eye(1, d)] * terms["agents"], [[""]] * terms["agents"]
-    if arms is not None:
-        pools[a], texts[a] = arms, list(prompts)
-    setup = methods.Setup(pools, d, terms["seed"], terms["rounds"], texts)
-    team = method.build(setup, **method.settings(terms))
+    blank = Pool([""], np.eye(1, terms["dimension"]))
+    pools = [blank] * terms["agents"]
+    pools[a] = pool or blank
+    method = METHODS[terms["method"]]
+    team = method.build(make_setup(terms, pools), **method.settings(terms))
     return team.agents[a], team.server
 
 

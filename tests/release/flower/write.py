@@ -104,7 +104,9 @@ if __name__ == "__main__":
     real = live.score
     with (
         mock.patch.dict("os.environ", PARTY_KEY="key"),
-        mock.patch.object(live, "score", lambda model, *rest, store, **how: real(llm, *rest, **how)),
+        mock.patch.object(
+            live, "score", lambda model, *rest, store, **how: real(llm, *rest, **how)
+        ),
     ):
         for name, scene in SCENES.items():
             write_scene(name, *scene)

@@ -1,0 +1,168 @@
+"""A party's prompts and its way to score them: a recorded table, or examples and an LLM."""
+
+import hashlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from federation.config import NodeConfig
+from federation.protocol import Pool, Terms, races
+from fedpob import Array, cli, live, llm, outcomes, tasks
+from fedpob.store import Stopped
+
+_log = logging.getLogger("fedpob")
+
+
+class Result(NamedTuple):
+    picks: list[Any]
+    row: int  # of the best prompt
+    score: float | None = None
+    finalists: Sequence[Mapping[str, Any]] = ()  # of a race
+
+
+class TableParty:
+    """Recorded scores: one for each prompt or, for a race, for each prompt on each example."""
+
+    def __init__(self, path: Path, encoder: str, terms: Terms) -> None:
+        table: outcomes.OutcomeTable | tasks.Table
+        if races(terms):
+            table = outcomes.read_outcomes(path)
+            rng = np.random.default_rng(terms["seed"])  # a race needs its examples shuffled
+            self._scores = rng.permutation(table.outcomes, axis=1)
+        else:
+            table, *more = tasks.read_tables(path)
+            if more:
+                raise ValueError(f"{path}: a node's table needs one column of scores")
+            self._scores = table.scores[:, None]
+        embeddings = _embedded(table.prompts, table.embeddings, encoder)
+        self.pool = Pool(table.prompts, embeddings, examples=self._scores.shape[1])
+        examples = self._scores.tobytes() if races(terms) else b""
+        self.fingerprint = _fingerprint(self.pool, examples)
+
+    def score(self, row: int) -> float:
+        return float(self._scores[row].mean())
+
+    def scores(self, cells: Sequence[tuple[int, int]]) -> list[float]:
+        return [float(self._scores[row, example]) for row, example in cells]
+
+    def report(self, result: Result) -> None:
+        _print_best(self.pool, result)
+
+
+class LiveParty:
+    """The team that `fedpob optimize` makes of the node's flags."""
+
+    def __init__(self, team: live.Party, config: NodeConfig, terms: Terms, meter: Path) -> None:
+        self._team = team
+        self._agents = terms["agents"]
+        self._meter = meter
+        self.score = team.score
+        self.scores = team.scores
+        if races(terms):
+            self.pool = Pool(team.prompts, team.embeddings, team.examples, team.start)
+            count = f"{team.examples} {team.start} ".encode()
+            examples = count + Path(config.flags["examples"]).read_bytes()
+        else:
+            self.pool = _pool_as_read(config) or Pool(team.prompts, team.embeddings)
+            examples = b""
+        self.fingerprint = _fingerprint(self.pool, examples)
+
+    def report(self, result: Result) -> None:
+        try:
+            text = self._team.finish(
+                result.picks, result.row, result.finalists, agents=self._agents
+            )
+        except RuntimeError:  # the test could not be bought, but the search has its answer
+            _print_best(self.pool, result)
+            raise
+        print(f"{text}Spent: {_calls_made(self._meter):,} calls", flush=True)
+
+
+Party = TableParty | LiveParty
+
+
+@contextmanager
+def open_party(config: NodeConfig, terms: Terms, meter: Path) -> Iterator[Party]:
+    """`meter` is the file that counts this run's calls, over all the processes that serve it."""
+    if config.table:
+        yield TableParty(config.table, config.encoder, terms)
+        return
+    options = _options(config, terms)
+    cap = options.get("max-calls")
+    if cap is not None:
+        options["max-calls"] = max(0, cap - _calls_made(meter))
+    if "base-url" not in options:  # only the config may say where a party's examples go
+        os.environ.pop("OPENAI_BASE_URL", None)
+
+    # A method that scores whole prompts uses every example, unless it is told how many.
+    hold_out = races(terms) or "validation-size" in options
+    if not hold_out:
+        options["validation-size"] = sys.maxsize
+    try:
+        with cli.open_party(options, hold_out=hold_out) as team:
+            team.watch_calls(lambda calls: _count_calls(meter, calls))
+            yield LiveParty(team, config, terms, meter)
+    except Stopped:
+        if cap is not None:  # the error counts only the calls of this process
+            _log.warning("this run has made %d calls, and max-calls is %d", _calls_made(meter), cap)
+        raise
+
+
+def _options(config: NodeConfig, terms: Terms) -> dict[str, Any]:
+    options = config.flags | {"out": config.out, "method": terms["method"], "seed": terms["seed"]}
+    if races(terms):
+        options["calls"] = terms["calls"]
+    if "embedding-url" not in options and _has_embeddings(options):
+        options.pop("embedding-model", None)  # it only names the model that made them
+    return options
+
+
+def _has_embeddings(flags: Mapping[str, Any]) -> bool:
+    if "embeddings" in flags:
+        return True
+    return "prompts" in flags and Path(flags["prompts"]).with_suffix(".npy").exists()
+
+
+def _pool_as_read(config: NodeConfig) -> Pool | None:
+    """A file's pool. `optimize` scales its rows once more, which would change the fingerprint."""
+    flags = config.flags
+    if "prompts" not in flags or "embedding-url" in flags:
+        return None
+    pool = tasks.read_pool(
+        flags["prompts"],
+        embeddings=flags.get("embeddings"),
+        prompt_column=flags.get("prompt-column"),
+    )
+    return Pool(pool.prompts, _embedded(pool.prompts, pool.embeddings, config.encoder))
+
+
+def _embedded(prompts: list[str], embeddings: Array | None, encoder: str) -> Array:
+    if embeddings is None:
+        return llm.embed(prompts, encoder)  # cached, so torch loads only once
+    return embeddings
+
+
+def _fingerprint(pool: Pool, examples: bytes) -> str:
+    data = json.dumps(pool.prompts).encode() + pool.embeddings.tobytes() + examples
+    return hashlib.sha256(data).hexdigest()
+
+
+def _count_calls(meter: Path, calls: int) -> None:
+    """One dot for each call, written before the call, so that no crash can hide one."""
+    with meter.open("a") as file:
+        file.write("." * calls)
+
+
+def _calls_made(meter: Path) -> int:
+    return meter.stat().st_size if meter.exists() else 0
+
+
+def _print_best(pool: Pool, result: Result) -> None:
+    print(f"Best prompt: {tasks.printable(pool.prompts[result.row])}", flush=True)
