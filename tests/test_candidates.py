@@ -166,6 +166,7 @@ def test_a_prompts_own_words_stay(start, reply):
         ("", "It seems like your message was cut off. Could you clarify?", "were refused"),
         (START, "Sure! Here's a rewritten version:", "held no prompt"),
         (START, "Sure, I can help with that.", "held no prompt"),
+        (START, "Rewrite this instruction so that it is more concise.", "held no prompt"),
         (START, "Okay, let me rewrite that.", "held no prompt"),
         (START, "Let me know if you need anything else!", "held no prompt"),
         (SYSTEM, REWRITE.replace("{company}", "the company"), "changed the {variables}"),

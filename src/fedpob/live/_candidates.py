@@ -30,7 +30,7 @@ _GREETING = re.compile(
     ) \ *[!,.:—–]+ \s*"""
 )
 # The words in which a model speaks of its work, as opposed to the task.
-_REWORD = r"(?:\b(?:rewrit|rephras|reword|revis|paraphras|restat)|other words|ways? to say)"
+_REWORD = r"(?:\b(?:re-?writ|rephras|reword|revis|paraphras|restat)|other words|ways? to say)"
 _WORK = rf"(?:\b(?:instruction|prompt|version|option|alternative|variant|wording)|{_REWORD})"
 _LABEL = re.compile(
     r"""(?ix) \A[\s#*_]* ((the|a|your)\ )?
@@ -48,6 +48,7 @@ _HANDOVER = re.compile(
     \b(?=[^:\n]*{_WORK}|\ (one|another|mine|my)\b) [^:\n]* (:[*_]*|\n) \s*"""
 )
 _OF_ITSELF = re.compile(rf"(?i)\b(i|let me|let['’]s)\b(?!.*\byou to\b).*{_REWORD}")
+_ECHO = re.compile(rf"(?i)\W*{_REWORD}.{{0,30}}\binstruction")  # of our own request
 _GUESS = re.compile(  # "From the examples, the instruction seems to be to ..."
     r"""(?ix) \A.*?\bthe\ instruction\ ((most\ )?likely\ )?(was|is|(seems|appears)\ to\ be)\b
     (\ (likely|probably))? (\ to\b)? [:.…\s]*"""
@@ -266,6 +267,8 @@ def fault_of(prompt: str, start: str, shown: Sequence[Example] = ()) -> str | No
 
 
 def _is_only_talk(prompt: str, start: str) -> bool:
+    if _ECHO.match(prompt) and "instruction" not in start.lower():
+        return True
     talk = _HANDOVER.match(prompt + "\n") or _SIGN_OFF.match(prompt) or _OF_ITSELF.match(prompt)
     return bool(talk) and _overlap(prompt, start) < 0.25
 
