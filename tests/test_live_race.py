@@ -82,6 +82,14 @@ def test_every_worker_is_busy_in_every_step(workers):
     assert run["usage"]["calls"] == 144
 
 
+@pytest.mark.parametrize(
+    ("workers", "calls", "step"), [(1, 10**4, 16), (6, 99, 18), (16, 500, 16), (16, 2000, 64)]
+)
+def test_a_large_budget_gives_each_worker_several_calls_in_a_step(workers, calls, step):
+    run = search(Function(toy, "toy", workers=workers), prompts=PROMPTS[:2], calls=calls)
+    assert run["settings"]["batch"] == step
+
+
 @pytest.mark.parametrize("flags", ["--calls 90", "--calls 40 --agents 2"])
 def test_a_race_resumes_exactly_whatever_its_workers(mock, caplog, flags):
     assert cli.main(command(mock, f"{flags} --out unbroken")) == 0

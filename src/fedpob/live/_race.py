@@ -19,7 +19,9 @@ from fedpob.live._report import excerpt
 from fedpob.methods import Setup
 from fedpob.tasks import Example
 
-_STEP = 16  # calls. It fills 1, 2, 4, 8 or 16 workers, so all of those run the same race
+_STEP = 16  # the fewest calls in a step
+_STEPS = 30  # a race with fewer steps than this learns too late where to spend
+_WAVES = 4  # calls for each worker in a step, which hide the wait for its slowest reply
 _BAR = "{percentage:3.0f}%|{bar:10}| {n}/{total} calls, {remaining} left{postfix}"
 _log = logging.getLogger("fedpob")
 
@@ -95,7 +97,7 @@ def _settings(plan: Plan, lineup: Lineup) -> dict[str, Any]:
     if "batch" in plan.settings or "batch" not in plan.method.options():
         return plan.settings
     model = lineup.teams[0].scorer.model
-    step = model.workers * math.ceil(_STEP / model.workers)
+    step = _step_for(model.workers, plan.job.calls or 0)
     if plan.job.out is not None:
         name = digest([plan.method.name, model.name, plan.job.seed, lineup.prompts])
         step = _kept_step(Path(plan.job.out) / STEPS_FILE, _Step(name, step))
@@ -107,6 +109,12 @@ def _settings(plan: Plan, lineup: Lineup) -> dict[str, Any]:
             model.workers,
         )
     return plan.settings | {"batch": step}
+
+
+def _step_for(workers: int, calls: int) -> int:
+    fewest = math.ceil(_STEP / workers)
+    affordable = min(_WAVES, calls // (_STEPS * workers))
+    return workers * max(fewest, affordable)
 
 
 def _kept_step(path: Path, new: _Step) -> int:
