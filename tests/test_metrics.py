@@ -289,6 +289,11 @@ def test_a_reply_must_name_exactly_one_label(labels, reply, named):
     assert named is None or grader.extract(reply) == named
 
 
+def test_a_letter_outweighs_the_text_of_another_option():
+    assert multi_choice("(B) dark red", ["red", "(A)"]) == 0
+    assert multi_choice("It is red.", ["red", "(A)"]) == multi_choice("A", ["red", "(A)"]) == 1
+
+
 def test_a_prompt_may_speak_of_thinking_tags():
     prompt = "Reason inside <thinking></thinking> tags, then answer."
     assert strip_thinking(f"<thinking>Hm.</thinking>\n{prompt}") == prompt

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedpob import sheets, tasks
+from fedpob._fingerprint import save_embeddings
 from fedpob.metrics import METRICS
 from fedpob.tasks import Example, default_metric, read_examples, read_pool, read_tables
 
@@ -96,6 +97,35 @@ def test_every_way_of_saving_reads_alike(save, name, content):
     assert read_examples(save(name, content)) == [Example(TEXT, ("007",)), Example("b", ("1.50",))]
 
 
+@pytest.mark.parametrize("word", ["€5", "ÀÉ", "猫", "a\x1b[31mb", "# coding: cp1252 é", "£3 ½"])
+def test_short_files_are_not_taken_for_another_encoding(save, word):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32-be", "cp1252"):
+        text = f"input,answer\n{word},b\n"
+        data = text.encode(encoding, "replace")
+        assert tasks.read_text(save("a.csv", data)).lstrip("\ufeff") == data.decode(encoding)
+
+
+def test_cells_are_rounded_as_excel_does_or_get_one_notice(save, caplog):
+    cells = [(0.375, "0%"), (2.675, "0.00"), (-4.5, "0"), (1234.5, "#,##0_);(#,##0)")]
+    cells += [(datetime.time(8, 5), "h:mm")]
+    path = save("a.xlsx", [["input", "answer"], *(["q", cell] for cell in cells)])
+    assert answers(path) == [("38%",), ("2.68",), ("-5",), ("1,235",), ("8:05",)]
+    assert not caplog.text
+    cells = [(3.5, '"£"0.00'), (datetime.date(2024, 5, 1), "mmm-yy")]
+    path = save("a.xlsx", [["input", "answer"], *(["q", cell] for cell in cells)])
+    assert answers(path) == [("3.5",), ("2024-05-01",)]
+    (message,) = caplog.messages
+    assert "row 2: read '3.5' without its format" in message
+
+
+def test_stray_quotes_join_no_rows_in_silence(save, caplog):
+    text = 'text,label\nok,a\n"so good,b\n3 ft 2",c\n'
+    assert answers(save("a.tsv", text.replace(",", "\t"))) == [("a",), ("b",), ("c",)]
+    read_examples(save("a.csv", text))
+    assert ["line 3" in message for message in caplog.messages] == [True, True]
+    assert answers(save("a.tsv", 'text\tlabel\n"two\nlines"\ta\n')) == [("a",)]
+
+
 def test_answers_stay_text(save):
     words = ["NA", "None", "TRUE", "1e3", "[1, 2]", "a|b", "0"]
     text = "input,answer\n" + "".join(f'q,"{word}"\n' for word in words)
@@ -152,7 +182,7 @@ def test_tabs_without_quoting(save):
         ("a.jsonl", f'{SECOND}\n{{"input": \n', "line 3: not valid JSON"),
         ("a.jsonl", f"{SECOND}\n[1]\n", "line 2: expected an object"),
         ("a.json", '[{"input": "a", "answer": null}]', "record 1: the answer is empty"),
-        ("a.json", '[{"input": {"a": 1}, "answer": "b"}]', "expected text"),
+        ("a.json", '[{"input": ' + "[" * 600 + "]" * 600 + ', "answer": "b"}]', "too deeply"),
         ("a.json", '[{"input": "\\ud83d", "answer": "b"}]', "surrogate"),
         ("a.json", '{"input": "a", "input": "b", "answer": "c"}', "two values"),
         ("a.json", "[" * 100_000, "too deeply"),
@@ -205,6 +235,42 @@ def test_pools(save, name, content):
 @pytest.mark.parametrize("first", ["Instruction:", "Text, reworded", "Prompt, please:"])
 def test_a_first_prompt_is_not_taken_for_a_header(save, first):
     assert read_pool(save("p.txt", f"{first}\nText\n")).prompts == [first, "Text"]
+
+
+@pytest.mark.parametrize("first", ["Shorten, text", "text, then label", "Prompt, briefly"])
+def test_a_comma_does_not_make_a_header(save, first):
+    lines = [first, "Be brief, be kind", "One, two, three"]
+    assert read_pool(save("p.txt", "\n".join(lines))).prompts == lines
+    for text in ("prompt, notes\na, old\n", "text, score\na, 0.5\n"):
+        assert read_pool(save("p.txt", text)).prompts == ["a"]
+
+
+@pytest.mark.parametrize(
+    "text, noticed",
+    [("a\nb\n\nc\n", True), ("a\n---\nb\n", True), ("a\nb\nc", False), ("a\n\nb\n\nc", False)],
+)
+def test_paragraphs_in_a_pool_get_a_notice(save, caplog, text, noticed):
+    assert len(read_pool(save("p.txt", text)).prompts) == 3
+    assert ("each line is one prompt" in caplog.text) == noticed
+
+
+def test_summary_rows_are_no_prompts(save, caplog):
+    rows = "prompt,m\na,0.2\nb,0.4\n"
+    assert scores(save("t.csv", rows + "Count,2\nMIN,0.2\nStd. dev.,0.1\n")) == {"m": [0.2, 0.4]}
+    assert caplog.text.count("passed over the summary row") == 3
+    assert scores(save("t.csv", rows + "Sum,0.9\n")) == {"m": [0.2, 0.4, 0.9]}
+    assert "read 'Sum' as a prompt" in caplog.text
+
+
+def test_embeddings_that_were_made_for_other_prompts_are_not_used(save, caplog):
+    path = save("t.csv", "prompt,m\na,0\nb,1\n")
+    save_embeddings(path.with_suffix(".npy"), ["a", "b"], np.eye(2))
+    assert read_pool(path).embeddings.tolist() == [[1, 0], [0, 1]]
+    save("t.csv", "prompt,m\nb,1\na,0\n")
+    assert read_pool(path).embeddings is read_tables(path)[0].embeddings is None
+    assert "t.npy was made for other prompts" in caplog.text
+    with pytest.raises(ValueError, match="made for other prompts"):
+        read_pool(path, embeddings=path.with_suffix(".npy"))
 
 
 @pytest.mark.parametrize("text", ['[{"prompt": "a"}, {}]', '[{"wording": "a"}]', "[]"])

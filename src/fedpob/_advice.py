@@ -24,6 +24,11 @@ def is_closed(answers: Sequence[str]) -> bool:
     return 2 <= len(set(answers)) <= min(_MOST_LABELS, len(answers) / 2)
 
 
+def telling(answers: Answers) -> str:
+    """The answer that tells an example's kind: its option's letter, if it has one."""
+    return next((answer for answer in answers if is_letter(answer)), answers[0])
+
+
 def misfit(metric: str, answers: Sequence[str]) -> str | None:
     """Why this metric cannot read these answers, if so."""
     if metric == "number":

@@ -74,7 +74,7 @@ class Grader:
             return []
         lines = []
         if self.own is None:
-            firsts = [answers[0] for answers in self._answers]
+            firsts = [_advice.telling(answers) for answers in self._answers]
             lines.append(_advice.misfit(self.name, firsts))
             lines.append(_advice.better_metric(self.name, firsts))
             lines.append(_advice.constant_reply(self.score, self._answers))

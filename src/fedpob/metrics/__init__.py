@@ -10,7 +10,7 @@ from typing import Protocol
 
 from fedpob._replies import find_answer, own_turn
 from fedpob.metrics import _paper
-from fedpob.metrics._choices import chooses, conclusion
+from fedpob.metrics._choices import chooses, conclusion, is_letter, names_a_letter
 from fedpob.metrics._json import is_json, json_in, same_json
 from fedpob.metrics._labels import labels_in
 from fedpob.metrics._numbers import number_in, same_number
@@ -84,6 +84,9 @@ def multi_choice(reply: str, answers: Sequence[str], *, paper: bool = False) -> 
     """1 if the reply's conclusion names an answer, and no rival to it."""
     if paper:
         return _best(answers, lambda answer: _paper.bare(answer) in _paper.conclusion(reply))
+    letters = [answer for answer in _accepted(answers) if is_letter(answer)]
+    if letters and names_a_letter(reply):  # "(B) dark red" does not pick "(A)", which is "red"
+        answers = letters
     return _best(answers, lambda answer: chooses(reply, answer))
 
 

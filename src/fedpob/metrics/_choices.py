@@ -49,6 +49,10 @@ def conclusion(reply: str, length: int = 1) -> str:
     return " ".join(sentences(text)[-length:])
 
 
+def names_a_letter(reply: str) -> bool:
+    return bool(re.search(r"^\W*[A-Z]\)|\([A-Z]\)", conclusion(reply)))
+
+
 def chooses(reply: str, answer: str) -> bool:
     answer = plain(answer).strip()
     wanted = words(answer)

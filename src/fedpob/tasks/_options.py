@@ -1,0 +1,232 @@
+"""The options of multiple-choice questions, and which of them an answer means."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
+from fedpob.tasks._cells import parsed, whole_text
+from fedpob.tasks._columns import find, key
+
+Answers = tuple[str, ...]
+
+_LISTS = ("choice", "option", "ending", "answerchoice", "answeroption", "alternative")
+_ONE_OF_SEVERAL = re.compile(r"(choice|option|opt|op|ending|sol|answer|ans|)(\d\d?|[a-j])")
+_OWN_LABEL = re.compile(r"\(?([A-Za-z]) ?[).:]\s*")
+_FROM_0 = "indices from 0"
+_FROM_1 = "indices from 1"
+
+
+class Option(NamedTuple):
+    label: str  # as the file's answers would name it
+    text: str
+
+
+class Options(NamedTuple):
+    columns: list[int]
+    rows: list[list[Option]]
+    from_zero: bool  # whether the layout itself suggests that an index counts from 0
+    doubtful: bool  # whether columns of these names could be something else
+
+
+def find_options(sheet: Sheet, taken: list[int]) -> Options | None:
+    """A column of lists, or a column for each option, such as A, B, C or choice0, choice1."""
+    lists = [i for i in find(sheet.columns, None, _LISTS) if i not in taken]
+    answers = [i for i in find(sheet.columns, "answers") if i not in taken]
+    return (
+        _in_one_column(sheet, lists, doubtful=False)
+        or _in_several_columns(sheet, taken)
+        or _in_one_column(sheet, answers, doubtful=True)
+    )
+
+
+def _in_one_column(sheet: Sheet, columns: list[int], doubtful: bool) -> Options | None:
+    for i in columns:
+        rows = [_listed(sheet, row, row.cells[i]) for row in sheet.rows]
+        if any(len(options) > 1 for options in rows):
+            return Options([i], rows, from_zero=True, doubtful=doubtful)
+    return None
+
+
+def _in_several_columns(sheet: Sheet, taken: list[int]) -> Options | None:
+    families: dict[str, dict[str, int]] = defaultdict(dict)
+    for i, name in enumerate(sheet.columns):
+        if i not in taken and (parts := _ONE_OF_SEVERAL.fullmatch(key(name))):
+            families[parts[1]][parts[2]] = i
+    for stem, family in families.items():
+        marks = sorted(family, key=lambda mark: (len(mark), mark))
+        columns = [family[mark] for mark in marks]
+        capitals = all(sheet.columns[i].isupper() for i in columns)
+        is_named = bool(stem) or capitals or len(marks) > 2
+        if is_named and marks[:2] in (["0", "1"], ["1", "2"], ["a", "b"]):
+            rows = [_spread(sheet, row, columns) for row in sheet.rows]
+            doubtful = stem in ("", "answer", "op")
+            return Options(columns, rows, from_zero=marks[0] == "0", doubtful=doubtful)
+    return None
+
+
+def lettered(options: list[Option]) -> str:
+    lines = [f"({_letter(i)}) {option.text}" for i, option in enumerate(options) if option.text]
+    return "\n".join(lines)
+
+
+def names_options(options: Options, answers: list[Answers]) -> bool:
+    """Whether most answers name an option, in one way or another."""
+    rows = list(zip(answers, options.rows, strict=True))
+    hits = [sum(bool(_named(how, given, offered)) for given, offered in rows) for how in _WAYS]
+    return 2 * max(hits) > sum(len(offered) > 1 for offered in options.rows)
+
+
+def as_letters(sheet: Sheet, options: Options, answers: list[Answers]) -> list[Answers]:
+    """Each answer as its option's letter. All rows must name their options in one way."""
+    readings = _readings(options, answers)
+    if not readings:
+        return _unmatched(sheet, options, answers)
+    if _FROM_0 in readings and options.from_zero:
+        readings.pop(_FROM_1, None)
+    how, letters = next(iter(readings.items()))
+    if any(other != letters for other in readings.values()):
+        raise ValueError(
+            f"{sheet.path}: cannot tell whether the answers are {' or '.join(readings)}; "
+            "write them as letters, or show the options your own way with --input-template"
+        )
+    if how in (_FROM_0, _FROM_1):
+        first = 0 if how == _FROM_0 else 1
+        notice(f"{sheet.path}: the answers' indices count from {first}, so {first} is (A)")
+    if how == "the options' texts":  # a reply may give either
+        return [(*texts, *named) for texts, named in zip(answers, letters, strict=True)]
+    return [named or given for given, named in zip(answers, letters, strict=True)]
+
+
+def _letter(i: int) -> str:
+    """A to Z, then AA, AB and so on."""
+    prefix = _letter(i // 26 - 1) if i >= 26 else ""
+    return prefix + ascii_uppercase[i % 26]
+
+
+def _listed(sheet: Sheet, row: Row, cell: Any) -> list[Option]:
+    """The options in one cell, in any of the shapes that data sets use."""
+    labels: list[Any] = []
+    match parsed(cell):
+        case {"text": list(texts), "label": list(labels)}:
+            pass
+        case dict(by_label):
+            labels = [label for label in by_label if by_label[label] is not None]
+            texts = [by_label[label] for label in labels]
+        case list(items) if items and all(_is_labelled(item) for item in items):
+            labels = [item.get("label", item.get("key")) for item in items]
+            texts = [item.get("text", item.get("value")) for item in items]
+        case list(texts):
+            pass
+        case str(text) if text.strip():
+            texts = text.split("|") if "|" in text else text.strip().split("\n")
+        case _:
+            texts = []
+    texts = [whole_text(sheet, row, text) for text in texts]
+    if len(labels) != len(texts):
+        return _in_order(texts)
+    return [Option(str(label), text) for label, text in zip(labels, texts, strict=True)]
+
+
+def _is_labelled(item: Any) -> bool:
+    return isinstance(item, dict) and any(name in item for name in ("text", "value"))
+
+
+def _spread(sheet: Sheet, row: Row, columns: list[int]) -> list[Option]:
+    cells = [row.cells[i] for i in columns]
+    while cells and not is_filled(cells[-1]):
+        cells.pop()
+    return _in_order([whole_text(sheet, row, cell) for cell in cells])
+
+
+def _in_order(texts: list[str]) -> list[Option]:
+    """Options from A on. Texts that are already lettered so lose their letters."""
+    own = [_OWN_LABEL.match(text) for text in texts]
+    letters = [_letter(i) for i in range(len(texts))]
+    if len(texts) > 1 and [label and label[1].upper() for label in own] == letters:
+        texts = [_OWN_LABEL.sub("", text, count=1) for text in texts]
+    return [Option(letter, text) for letter, text in zip(letters, texts, strict=True)]
+
+
+def _by_label(answer: str, options: list[Option]) -> int | None:
+    """B, (B), "option B" and "B) plum" all name the option B."""
+    name = re.sub(r"^(?:option|choice|answer)", "", key(answer))
+    for i, option in enumerate(options):
+        if name and name in (key(option.label), key(option.label + option.text)):
+            return i
+    return None
+
+
+def _by_text(answer: str, options: list[Option]) -> int | None:
+    for same in (str, str.casefold):
+        texts = [same(option.text) for option in options]
+        if same(answer) in texts:
+            return texts.index(same(answer))
+    return None
+
+
+def _by_index(first: int) -> Callable[[str, list[Option]], int | None]:
+    def position(answer: str, options: list[Option]) -> int | None:
+        number = re.fullmatch(r"(?:option|choice|answer)?[ _]?(\d{1,3})(?:\.0)?", answer, re.I)
+        if number and 0 <= int(number[1]) - first < len(options):
+            return int(number[1]) - first
+        return None
+
+    return position
+
+
+_WAYS = {
+    "the options' labels": _by_label,
+    "the options' texts": _by_text,
+    _FROM_0: _by_index(0),
+    _FROM_1: _by_index(1),
+}
+
+
+def _readings(options: Options, answers: list[Answers]) -> dict[str, list[Answers]]:
+    """For each way of naming an option that fits every row, the letters that it gives."""
+    readings = {}
+    for how in _WAYS:
+        letters = []
+        for given, offered in zip(answers, options.rows, strict=True):
+            named = _named(how, given, offered)
+            if named is None:
+                break
+            letters.append(named)
+        else:
+            readings[how] = letters
+    if "the options' labels" in readings:  # the file's own numbers are not indices
+        readings.pop(_FROM_0, None)
+        readings.pop(_FROM_1, None)
+    return readings
+
+
+def _named(how: str, given: Answers, offered: list[Option]) -> Answers | None:
+    letters = []
+    for answer in given if len(offered) > 1 else ():
+        position = _WAYS[how](answer, offered)
+        if position is None or not offered[position].text:
+            return None
+        letters.append(f"({_letter(position)})")
+    return tuple(letters)
+
+
+def _unmatched(sheet: Sheet, options: Options, answers: list[Answers]) -> list[Answers]:
+    """Answers in words can stand as they are. A letter or an index that fits nothing cannot."""
+    rows = list(zip(sheet.rows, answers, options.rows, strict=True))
+    misses = {
+        how: [(row, given) for row, given, offered in rows if _named(how, given, offered) is None]
+        for how in _WAYS
+    }
+    how = min(misses, key=lambda how: len(misses[how]))
+    row, given = misses[how][0]
+    cause = f"the answer {given[0]!r:.40} is not among the options"
+    if len(misses[how]) < len(rows):
+        cause += f", while others are {how}"
+    only_marks = all(re.fullmatch(r"-?\d+|\(?[A-Za-z]\)?", a) for given in answers for a in given)
+    if only_marks or (how != "the options' texts" and len(misses[how]) < len(rows) / 2):
+        raise sheet.error(row, cause)
+    notice(f"{sheet.path}, {row.place}: {cause}; all answers are kept as they are")
+    return answers
