@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-deep mutate lint bench federation notebook
+.PHONY: run test test-deep mutate lint bench federation federation-network notebook
 .PRECIOUS: .venv/has-%
 
 run: .venv/has-base  ## the bundled experiment
@@ -28,6 +28,9 @@ bench: .venv/has-bench  ## the speed ratios; benchmarks/ has the other measureme
 
 federation: .venv/has-flower  ## three Flower nodes on this machine
 	$(BIN)/python examples/flower/launch.py
+
+federation-network: .venv/has-flower .venv/has-test  ## docs/federation.md in network namespaces; needs root
+	$(BIN)/pytest --capture=no tests/flower_network.py
 
 notebook: .venv/has-notebook  ## the walkthrough as a Jupyter notebook, run, in fedpob-out/
 	$(BIN)/python tools/notebook.py

@@ -42,6 +42,7 @@ class Hub:
         self.members: dict[int, _Member] = {}  # by node
         self.sync_rounds: list[int] = []
         self.bytes = 0
+        self.awaited: set[int] = set()  # nodes to wait for, even if they are offline
 
     def run(self) -> Packet:
         """Play every round. Returns the server's record, with the last broadcast."""
@@ -52,7 +53,7 @@ class Hub:
             seconds.append(time.monotonic() - start)
             sync = ", sync" if t in self.sync_rounds else ""
             _log.info("round %d: agents %s%s, %.1f s", t, present, sync, seconds[-1])
-            if self._race_is_over(t):
+            if races(self.terms) and self._race_is_over(t):
                 break
         self._ask("finish", t, self.transport.nodes())
         record = {"sync_rounds": self.sync_rounds, "bytes": self.bytes, "seconds": seconds}
@@ -60,7 +61,7 @@ class Hub:
 
     def play_round(self, t: int) -> list[int]:
         """Round t. Returns the agents that answered."""
-        replies = self._ask("step", t, self.transport.nodes())
+        replies = self._ask("step", t, {*self.transport.nodes(), *self.awaited})
         if not replies and not any(member.done for member in self.members.values()):
             raise RuntimeError(f"no node took part in round {t}; see the nodes' logs")
 
@@ -83,10 +84,15 @@ class Hub:
             self.members[node].added = reply.header["upload"]
 
     def _race_is_over(self, t: int) -> bool:
-        """Every node is done, or has been silent for two rounds."""
-        if not races(self.terms):
+        """When only absent nodes have calls left, they get one more round in which to come back."""
+        unfinished = {node for node, member in self.members.items() if not member.done}
+        if any(self.members[node].heard == t for node in unfinished):
+            self.awaited = set()
             return False
-        return all(member.done or member.heard <= t - 2 for member in self.members.values())
+        if self.awaited or not unfinished:
+            return True
+        self.awaited = unfinished
+        return False
 
     def _ask(self, kind: str, t: int, nodes: Iterable[int]) -> dict[int, Packet]:
         """The replies that can be used."""
