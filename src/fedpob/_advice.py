@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 from fedpob.metrics._choices import is_letter
-from fedpob.metrics._json import is_json
+from fedpob.metrics._json import whole_json
 from fedpob.metrics._numbers import is_number, number_in
 
 Answers = tuple[str, ...]
@@ -35,7 +35,7 @@ def misfit(metric: str, answers: Sequence[str]) -> str | None:
         odd = [answer for answer in answers if not number_in(answer)]
         kind = "hold no number"
     elif metric == "json":
-        odd = [answer for answer in answers if not is_json(answer.strip("`").removeprefix("json"))]
+        odd = [answer for answer in answers if not whole_json(answer)]
         kind = "are not JSON"
     else:
         odd = []
@@ -55,7 +55,7 @@ def misfit(metric: str, answers: Sequence[str]) -> str | None:
 def better_metric(metric: str, answers: Sequence[str]) -> str | None:
     """Which metric suits these answers better, and why."""
     distinct = set(answers)
-    if all(answer[:1] in "{[" and is_json(answer) for answer in distinct):
+    if all(whole_json(answer).startswith(("{", "[")) for answer in distinct):
         fitting = ["json"]
         reason = "the answers are JSON: --metric json ignores the order of keys and the text around"
     elif all(is_letter(answer) for answer in distinct) and len(distinct) <= 10:

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 # Reasoning models write these unasked.
 _THINKING_STARTS = re.compile(
-    r"<(?:\w+:)?think>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
+    r"<(?:\w+:)?think>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis", re.I
 )
 _THINKING_ENDS = re.compile(
-    r"</(?:\w+:)?think>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
+    r"</(?:\w+:)?think>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>",
+    re.I,
 )
 # A prompt may ask for these by name, so they open a block only at the start of a line.
 _NOTES = re.compile(
@@ -43,9 +44,9 @@ _LABEL = re.compile(
     rf"(?:\b(?:{_ANSWER_WORDS})(?: finale?| correcta| correcte)?[ *]{{0,4}}[:：]"
     rf"|\b(?:{_ANSWER_IS})\b"
     r"|(?:答案|答え|回答|正解)(?:[是为為は]|\**[:：])|정답은"
-    r"|^[ *#]{0,8}output[ *]{0,4}:"
+    r"|^[ *#]{0,8}(?:output|label|(?:correct )?choice|correct option)[ *]{0,4}:"
     r"|^[ *#]{1,8}(?:final )?answer[ *]{0,4}$"  # a heading
-    r"|^####(?= *\S+\Z))"  # as GSM8K ends
+    r"|^####(?= *\S+\Z| *-?[\d,.]*\d$))"  # as GSM8K ends
     r"[\s:：*]*",
     re.I | re.M,
 )

@@ -72,14 +72,6 @@ def read_prompt(path: Path) -> str:
     return prompt
 
 
-def guard(target: Path, *inputs: Path | None) -> Path:
-    """`target`, if writing it would destroy none of the inputs."""
-    for path in inputs:
-        if path and target.exists() and target.samefile(path):
-            raise ValueError(f"{target} is an input and would be overwritten: choose another --out")
-    return target
-
-
 def add_start_flags(parser: ArgumentParser) -> None:
     add_argument = flag_group(parser, "the task")
     add_argument("--start", metavar="TEXT", help="your own prompt, to rewrite and to compare with")

@@ -11,11 +11,11 @@ from typing import Protocol
 from fedpob._replies import find_answer, own_turn
 from fedpob.metrics import _paper
 from fedpob.metrics._choices import chooses, conclusion, is_letter, names_a_letter
-from fedpob.metrics._json import is_json, json_in, same_json
+from fedpob.metrics._json import json_in, same_json, whole_json
 from fedpob.metrics._labels import labels_in
 from fedpob.metrics._numbers import number_in, same_number
 from fedpob.metrics._overlap import extracted, items, openings
-from fedpob.metrics._words import Words, affirms, is_formula, symbols, words
+from fedpob.metrics._words import Words, affirms, is_formula, symbols, without_no_idea, words
 
 __all__ = [
     "METRICS",
@@ -73,6 +73,8 @@ def containment(reply: str, answers: Sequence[str], *, paper: bool = False) -> f
     def score(answer: str) -> bool:
         said, wanted = extracted(reply, answer)
         said = own_turn(said)
+        if words(wanted) == ("no",):
+            said = without_no_idea(said)
         if "and" not in words(wanted):
             said = said.replace(" and ", ", ")
         return affirms(said, words(wanted)) or _is_exact(reply, answer)
@@ -116,8 +118,7 @@ def json(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
     """1 if the reply's JSON has an answer's value. Other answers are scored as exact."""
 
     def score(answer: str) -> bool:
-        wanted = find_answer(answer).text if answer.startswith("```") else answer
-        if is_json(wanted):
+        if wanted := whole_json(answer):
             return same_json(json_in(reply), wanted)
         return _is_exact(reply, answer)
 

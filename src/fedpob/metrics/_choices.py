@@ -20,13 +20,19 @@ _RULED_OUT = re.compile(
     r"(?:\bnot|n't) (?:option )?\(?[A-Z]\b|\(?\b[A-Z]\)? is (?:not|wrong|incorrect|false)\b"
 )
 _OPENS_WITH_LETTER = re.compile(
-    r"\W*([A-Z])(?:\**[.):]\**(?: |$)(?!(?:or|and)\b)| - |\W*$|,? (?:because|since|as|is)\b| \()"
+    r"\W*([A-Z])(?:\**[.):]\**(?: |$)(?!(?:or|and)\b)| - |\W*$|,? (?:because|since|as|is)\b| \("
+    r"|(?<![AI]) (?!(?:or|and)\b)\w|[^\0-\u2fff])"
 )
 _WAYS_TO_NAME_A_LETTER = (  # the plainest first
     re.compile(r"\(([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) \**([A-Z])\b"),
-    re.compile(r"^\W*([A-Z]),|\*\*([A-Z])(?:[.):]|\*\*)|\b(?:is|be|choose|pick) \**([A-Z])\W*$"),
+    re.compile(
+        r"^\W*([A-Z]),|\*\*([A-Z])(?:[.):]|\*\*)|\b(?:is|be|choose|pick|select|with) \**([A-Z])\W*$"
+    ),
     re.compile(r"\(([a-z])\)|^\W*([a-z])\)"),
 )
+_IS_CORRECT = re.compile(r"\bis (?:the )?(?:correct|right|best)\b")
+_EXPLAINS = re.compile(r"\W*(?:explanation|reason)", re.I)
+_CONCLUDES = re.compile(r"\b(?:correct|right|best|so|thus|therefore|actually|instead)\b", re.I)
 _OPPOSITE = {"yes": "no", "true": "false", "valid": "invalid"}
 _OPPOSITE |= {second: first for first, second in _OPPOSITE.items()}
 
@@ -38,9 +44,12 @@ def is_letter(answer: str) -> bool:
 def conclusion(reply: str, length: int = 1) -> str:
     """The sentence after the last label or "answer is", or else the reply's last sentence."""
     text, marked = find_answer(reply)
-    *before, text = _CUE.split(plain(text))
+    text = plain(text)
+    if not marked and _CUE.search(text):
+        text = _CUE.split(text)[-1]
+        marked = True
     text = re.sub(r"(?m)^(\**[A-Z])\. ", r"\1) ", text)  # "B. Paris" is one sentence
-    if marked or before:
+    if marked:
         return " ".join(sentences(text)[:length])
     if _answers_first(text):
         return sentences(text)[0]
@@ -80,7 +89,9 @@ def _answers_first(text: str) -> bool:
     """Whether the reply opens with a letter or a verdict, and the rest names no rival."""
     first, *rest = sentences(text) or [""]
     if letters := _letters(first):
-        return all(_letters(sentence) <= letters for sentence in rest)
+        is_sure = _IS_CORRECT.search(first) or (rest and _EXPLAINS.match(rest[0]))
+        rivals = [sentence for sentence in rest if _letters(sentence) - letters]
+        return not rivals or (bool(is_sure) and not any(map(_CONCLUDES.search, rivals)))
     verdict = "".join(words(without_no_idea(first))[:1])
     if verdict in _OPPOSITE and rest and not first.endswith("?"):
         return _verdicts(rest[-1], verdict) <= {verdict}

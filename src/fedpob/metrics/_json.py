@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from fedpob._replies import fenced_blocks, strip_thinking, unwrap
+from fedpob._replies import fenced_blocks, find_answer, strip_thinking, unwrap
 
 _PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{}]')
 _FOOTNOTE = re.compile(r"\[\d\]")
@@ -20,15 +20,23 @@ class _Number(NamedTuple):
 
 def json_in(reply: str) -> str:
     """The reply if it is JSON, or else its last JSON object or list. Fenced ones come first."""
-    for whole in (strip_thinking(reply), unwrap(reply).text):
-        if is_json(whole):
-            return whole
+    if whole := whole_json(reply):
+        return whole
     text = unwrap(reply).text
     for block in [*reversed(fenced_blocks(text)), text]:
         values = [part for part in _bracketed(block) if is_json(part)]
         values = [value for value in values if not _FOOTNOTE.fullmatch(value)] or values
         if values:
             return values[-1]
+    labelled = find_answer(reply).text
+    return labelled if is_json(labelled) else ""
+
+
+def whole_json(text: str) -> str:
+    """The text without its wrappers if that is JSON, and else nothing."""
+    for whole in (text.strip(), strip_thinking(text), unwrap(text).text):
+        if is_json(whole):
+            return whole
     return ""
 
 

@@ -15,6 +15,7 @@ from fedpob.metrics._words import (
 )
 
 _FIELD_NAME = re.compile(r"^[^:\n]{1,30}:")  # as in "Sentiment: positive"
+_REASON = re.compile(r"\b(?:because|since)\b")
 
 
 class _Labels:
@@ -59,6 +60,8 @@ def _named(text: str, marked: bool, known: _Labels) -> set[Words]:
     if alone := {name for part in parts if (name := known.alone_in(part))}:
         return alone
     parts = [part for part in parts if not refuses(part)]
-    if marked and parts and (first := known.named_in(parts[0])):
-        return first
+    if parts:
+        claim, *reasons = _REASON.split(parts[0])
+        if (marked or reasons) and (first := known.named_in(claim)):
+            return first
     return known.named_in("\n".join(parts))

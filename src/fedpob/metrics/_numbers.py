@@ -13,7 +13,7 @@ _NAMES = (
 )
 _NAMED = {name: str(value) for value, name in enumerate(_NAMES.split())}
 _NUMBER = re.compile(
-    r"(?P<minus>(?<![\w)])-)?(?<![\dA-Za-z.])"
+    r"(?P<minus>(?<![\w)])-)?(?<![\dA-Za-z])(?<!\d\.)"
     r"(?:(?P<whole>\d+) (?=\d+/\d))?"
     r"(?P<digits>\d+(?:\.\d+|(?<!,\d),\d\d?(?!,?\d))?|\.\d+)"
     r"(?:(?:[eE]| ?(?:[x×*]|\\times) ?10\^\{?)(?P<exponent>[-+]?\d{1,3})(?!\d)\}?)?"
@@ -21,9 +21,15 @@ _NUMBER = re.compile(
     rf"(?: ?(?P<percent>%|percent\b)| (?P<scale>{'|'.join(_SCALES)})\b)?"
 )
 # A number beside one of these is only a part of an expression, a time, a range or a hedge.
-_PART_BEFORE = re.compile(r"(?:[\d)] ?[+*/×^]|\d - |\d[-:]|\^|\d%? or|sqrt|√|\bnot)[ ${(]{0,3}$")
+_PART_BEFORE = re.compile(
+    r"(?:[\d)] ?[+*/×^]|\d - |\d[-:]|\^|\d%? or|\d, \d+,|sqrt|√|\bnot)[ ${(]{0,3}$"
+)
 _PART_AFTER = re.compile(r" ?[+*/×^] ?[\d({]|[-:.]\d| - \d| or \$?-?\d| ?(?:\\pi|π|\\sqrt|√)")
 _REASON = re.compile(r"\b(?:because|since)\b|, (?:as|not)\b")
+_GROUPED = re.compile(  # 12 000, 1.000,5, 1.000.000 and 1,00,000
+    r"(?<![\d.,])(?<!\d )\d{1,3}"
+    r"(?:(?: \d{3})+|(?:\.\d{3})+(?=,\d)|(?:\.\d{3}){2,}|(?:,\d\d)+,\d{3})(?!\d)"
+)
 _ASIDE = re.compile(r"(?<=\s)\([^()]*\)(?=[.*]*$)")
 _BOLD = re.compile(r"\*\*([^*:]+)\*\*")
 _LONGEST = 1000  # characters of a number
@@ -37,7 +43,7 @@ def number_in(reply: str) -> str:
     if not lines:
         return ""
     opening = lines[0].strip("*$. ").casefold()
-    with_numbers = [line for line in lines if _NUMBER.search(line)]
+    with_numbers = [line for line in lines if _NUMBER.search(line) and not refuses(line)]
     if opening in _NAMED:
         return _NAMED[opening]
     if not with_numbers:
@@ -67,11 +73,19 @@ def same_number(first: str, second: str) -> bool:
 
 
 def _readable(text: str) -> str:
+    """Every number in one notation: no thousands marks, and fractions with a slash."""
     text = plain(plain_latex(text))
     text = re.sub(r"(?<=\d)(?=\\frac)", " ", text)
     text = re.sub(r"\\frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text)
-    spaced_thousands = r"(?<![\d.,])(?<!\d )\d{1,3}(?: \d{3})+(?!\d)"
-    return re.sub(spaced_thousands, lambda number: number[0].replace(" ", ""), text)
+    text = re.sub(r"(?<!\d )\b(?:minus|negative) (?=\d)", "-", text, flags=re.I)
+    text = re.sub(r"(?<=\d)[kK]\b", " thousand", text)
+    text = re.sub(r"(?<=[a-z])\^[23]\b|(?<=Rs)\.", " ", text)  # as in cm^2 and Rs.500
+    return _GROUPED.sub(_ungrouped, text)
+
+
+def _ungrouped(number: re.Match[str]) -> str:
+    mark = re.sub(r"\d", "", number[0])[0]
+    return number[0].replace(mark, "")
 
 
 def _answers_first(text: str) -> bool:
@@ -82,8 +96,6 @@ def _answers_first(text: str) -> bool:
 
 def _pick(sentence: str, index: int) -> str:
     """A sentence's first or last number, leaving out its reasons, asides and working."""
-    if refuses(sentence):
-        return ""
     sentence = _narrowed(sentence, _ASIDE.sub("", sentence))
     sentence = _narrowed(sentence, _REASON.split(sentence)[0])
     sentence = _narrowed(sentence, sentence.rpartition("=")[2])

@@ -16,16 +16,20 @@ _OPERATOR = rf"{_AFTER_OPERAND} ?(?:\*\*?|[/^]) ?(?=[-\d(]|[a-z]\b)|!=|&&|\|\|"
 _GRADE_MINUS = r"(?<=[a-z])-(?=[.*]*$)"  # B- is not B
 _LETTERS = rf"[^\s!-/:-@\[-`{{-~{_HAN_KANA}]+#?"
 _WORD = re.compile(rf"{_NUMBER}|{_OPERATOR}|{_GRADE_MINUS}|[+<>={_HAN_KANA}]|{_LETTERS}")
-_FORMULA = re.compile(r"[{}=^]|\[ *\[|\w\(|[\w)] ?[*+] ?[\w(]|[\d)] ?[-/] ?\(|\) ?[-/] ?\d")
+_FORMULA = re.compile(
+    r"[{}=^]|\[ *\[|\w\(|[\w)] ?[*+] ?[\w(]"
+    rf"|{_AFTER_OPERAND} ?[-/%&|] ?[\d(]|\b[a-z] ?[&|] ?[a-z]\b"
+)
 
 _NEGATION = re.compile(
-    r"not?|non|never|neither|nor|cannot|without|(?:is|are|was|were|do|does|did|ca|wo|would)nt"
+    r"not?|non|anti|never|neither|nor|cannot|without|(?:is|are|was|were|do|does|did|ca|wo|would)nt"
     r"|nicht|keine?|pas|não|niet|не|不|非"
 )
 _FILLER = re.compile(  # may stand between a negation and what it denies
     r"an?|the|be|as|at|all|very|really|quite|exactly|considered|classified|look|seem|like|是"
+    r"|longer|think|believe|this|it|its|is"
 )
-_REACH = 4  # words, of a negation
+_REACH = 5  # words, of a negation
 _AFTER_A_LETTER = ("is", "because", "since", "as", "or", "and")
 _BEFORE_A_LETTER = ("option", "choice", "answer", "letter")
 _REFUSAL = re.compile(
@@ -126,6 +130,8 @@ def _stands_alone(said: Words, start: int, end: int, clause_starts: set[int]) ->
 def _is_denied(said: Words, start: int, clause_starts: set[int]) -> bool:
     for i in range(start, start - _REACH, -1):
         if i in clause_starts:
+            break
+        if said[i - 1] == "no" and said[i] in ("this", "it", "its"):  # "No it is spam"
             break
         if not _FILLER.fullmatch(said[i - 1]):
             return bool(_NEGATION.fullmatch(said[i - 1]))
