@@ -391,7 +391,7 @@ def test_extract_shows_what_is_compared():
 
 
 def test_multi_choice_gives_the_published_accuracies(public_data):
-    """With -s, this prints the table in docs/metrics.md."""
+    """With -s, this prints the BBH table of docs/files.md."""
     files = sorted((public_data / "bbh-replies").glob("*.json"))
     assert len(files) == 10
     for file in files:

@@ -150,6 +150,7 @@ def test_what_is_assumed_or_left_out_gets_one_notice(read, caplog, content, answ
         ({"question": "q", "choices": [1, 2, 3], "answer": 1}, "texts or indices from 0"),
         ([{"input": "q", "choices": PETS, "label": i} for i in (0, 3)], "line 2: .* '3' is not"),
         ({"question": "q", "choices": PETS, "answer": "E"}, "'E' is not among the options"),
+        ("context,question,answer\nP.,,a\n", "line 2: the input is empty"),
         ("text,__expected\nq,contains:a\n", "line 2: .* is an assertion"),
         ("text,expected\nq,llm-rubric:is kind\n", "is an assertion"),
         ({"vars": {"text": "q"}, "assert": [{"type": "is-json"}]}, "is an assertion"),

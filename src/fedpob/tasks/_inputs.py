@@ -79,11 +79,14 @@ def joined(sheet: Sheet, columns: list[int], options: Options | None, named: boo
     """The filled cells in order, perhaps each after its column's name, and then the options."""
     keys = [key(sheet.columns[i]) for i in columns]
     is_pair = "hypothesis" in keys or sum(bool(_NUMBERED.fullmatch(k)) for k in keys) > 1
+    needs_last = not named and keys[0].removesuffix("s") not in _INSTRUCTIONS  # the question
     named = len(columns) > 1 and (named or is_pair)
     inputs = []
     for n, row in enumerate(sheet.rows):
         texts = {i: _text(sheet, row, i) for i in columns}
-        if named:
+        if needs_last and not texts[columns[-1]]:
+            text = ""
+        elif named:
             text = "\n".join(f"{sheet.columns[i]}: {texts[i]}" for i in columns if texts[i])
         else:
             text = "\n\n".join(filter(None, texts.values()))

@@ -15,6 +15,8 @@ Answers = tuple[str, ...]
 _LISTS = ("choice", "option", "ending", "answerchoice", "answeroption", "alternative")
 _ONE_OF_SEVERAL = re.compile(r"(choice|option|opt|op|ending|sol|answer|ans|)(\d\d?|[a-j])")
 _OWN_LABEL = re.compile(r"\(?([A-Za-z]) ?[).:]\s*")
+_LABELS = "the options' labels"
+_TEXTS = "the options' texts"
 _FROM_0 = "indices from 0"
 _FROM_1 = "indices from 1"
 
@@ -95,7 +97,10 @@ def as_letters(sheet: Sheet, options: Options, answers: list[Answers]) -> list[A
     if how in (_FROM_0, _FROM_1):
         first = 0 if how == _FROM_0 else 1
         notice(f"{sheet.path}: the answers' indices count from {first}, so {first} is (A)")
-    if how == "the options' texts":  # a reply may give either
+    bare = [row for row, offered in zip(sheet.rows, options.rows, strict=True) if len(offered) < 2]
+    if bare:
+        notice(f"{sheet.path}, {bare[0].place}: a row with no options keeps its answer as it is")
+    if how == _TEXTS:  # a reply may give either
         return [(*texts, *named) for texts, named in zip(answers, letters, strict=True)]
     return [named or given for given, named in zip(answers, letters, strict=True)]
 
@@ -178,8 +183,8 @@ def _by_index(first: int) -> Callable[[str, list[Option]], int | None]:
 
 
 _WAYS = {
-    "the options' labels": _by_label,
-    "the options' texts": _by_text,
+    _LABELS: _by_label,
+    _TEXTS: _by_text,
     _FROM_0: _by_index(0),
     _FROM_1: _by_index(1),
 }
@@ -197,7 +202,7 @@ def _readings(options: Options, answers: list[Answers]) -> dict[str, list[Answer
             letters.append(named)
         else:
             readings[how] = letters
-    if "the options' labels" in readings:  # the file's own numbers are not indices
+    if _LABELS in readings:  # the file's own numbers are not indices
         readings.pop(_FROM_0, None)
         readings.pop(_FROM_1, None)
     return readings
@@ -226,7 +231,7 @@ def _unmatched(sheet: Sheet, options: Options, answers: list[Answers]) -> list[A
     if len(misses[how]) < len(rows):
         cause += f", while others are {how}"
     only_marks = all(re.fullmatch(r"-?\d+|\(?[A-Za-z]\)?", a) for given in answers for a in given)
-    if only_marks or (how != "the options' texts" and len(misses[how]) < len(rows) / 2):
+    if only_marks or (how != _TEXTS and len(misses[how]) < len(rows) / 2):
         raise sheet.error(row, cause)
     notice(f"{sheet.path}, {row.place}: {cause}; all answers are kept as they are")
     return answers
