@@ -93,8 +93,10 @@ def constant_reply(score: Callable[[str, Answers], float], rows: Sequence[Answer
         return reply.casefold() in map(str.casefold, answers)
 
     shares = {reply: mean(is_listed, reply) for reply in common}
-    if is_closed([answers[0] for answers in rows]):
-        shares[", ".join(common)] = max(shares.values())  # naming them all is no better a guess
+    firsts = [answers[0] for answers in rows]
+    if is_closed(firsts):
+        every_class = ", ".join(dict.fromkeys(firsts))
+        shares[every_class] = max(shares.values())  # naming them all is no better a guess
     shares.setdefault(_REFUSAL, 0.0)
     earned = {reply: mean(score, reply) for reply in shares}
     worst = max(shares, key=lambda reply: earned[reply] - shares[reply])
