@@ -96,7 +96,7 @@ class Machine:
         environment = {
             "HOME": str(self.home),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}",
+            "PYTHONPATH": f"{self.home}:{ROOT}:{ROOT / 'tests'}",
             "PYTHONUNBUFFERED": "1",
             "OPENBLAS_NUM_THREADS": "1",
         }
@@ -136,8 +136,8 @@ def furnish(a, party):
     np.save(party.home / "prompts.npy", vectors[rows])
     lines = [f"SECRET {x},{x}\n" for x in range(100 * a, 100 * a + 80)]
     (party.home / "examples.csv").write_text("input,answer\n" + "".join(lines))
-    (party.home / "llm.py").write_text(LLM)
-    party.start("llm", "python llm.py")
+    (party.home / "serve.py").write_text(LLM)
+    party.start("llm", "python serve.py")
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def machines(tmp_path):
 
 
 def follow_the_page(server, parties):
-    """Returns the process of the last step, which shows the run."""
+    """Steps 2 to 4. Returns the command of step 5."""
     _, link, link_toml, keygen, register, node_toml, supernode, run = page_blocks()
     server.start("link", link)
     wait_for("the SuperLink listens", lambda: "10.0.0.1:8000" in server.inside("ss -ltn"))
@@ -175,7 +175,7 @@ def follow_the_page(server, parties):
         server.run("register", register)
         (party.home / "node.toml").write_text(node_toml.replace("agent = 0", f"agent = {a}"))
         party.start("node", supernode)
-    return server.start("run", f"{run} -c \"timeout={TIMEOUT} out='{server.home}/server.npz'\"")
+    return run
 
 
 def cut_during_an_upload(server, party, cable):
@@ -196,9 +196,15 @@ def cut_during_an_upload(server, party, cable):
     return received() - before
 
 
-def test_a_node_cut_off_during_an_upload_loses_nothing(machines):
+def test_the_page_works_through_a_cut_and_a_broken_installation(machines):
     server, parties = machines
-    run = follow_the_page(server, parties)
+    command = follow_the_page(server, parties)
+    check_a_cut(server, parties, command)
+    check_a_broken_installation(server, parties, command)
+
+
+def check_a_cut(server, parties, command):
+    run = server.start("run", f"{command} -c \"timeout={TIMEOUT} out='{server.home}/server.npz'\"")
     arrived = cut_during_an_upload(server, parties[2], "cable2")
     wait_for("two rounds passed without it", lambda: server.log("run").count("agents [0, 1],") > 1)
     server.inside("ip link set cable2 up")
@@ -220,3 +226,13 @@ def test_a_node_cut_off_during_an_upload_loses_nothing(machines):
         assert len(asked) == len(set(asked)) == 250 + 40  # the search, and the winner's test
         assert (party.home / "fedpob-out" / "report.txt").read_text() in party.log("node")
     assert "SECRET" not in server.log("link") + server.log("run")
+
+
+def check_a_broken_installation(server, parties, command):
+    """With the default timeout, so waiting on the broken node would outlast our patience."""
+    (parties[1].home / "fedpob.py").write_text("import a_missing_package\n")
+    server.run("again", f"{command} -c \"calls=10 settings='exchanges=2'\"")
+    print(*re.findall("fedpob: .*", server.log("again")), sep="\n")
+    assert re.search("could not load the app: .*a_missing_package", server.log("again"))
+    assert "round 2: agents [0, 2], sync" in server.log("again")
+    assert "fedpob: done" in server.log("again")

@@ -91,7 +91,7 @@ def test_a_node_that_was_cut_off_catches_up(tmp_path, lost, rounds):
     assert max(wire.result(0)["rounds"]) == 4  # the others did not wait
 
 
-def test_a_race_asks_an_offline_node_once_more_and_then_ends(tmp_path):
+def test_a_race_asks_an_offline_node_once_more_and_then_ends(tmp_path, caplog):
     asked = []
 
     def fault(a, request, deliver):
@@ -103,6 +103,7 @@ def test_a_race_asks_an_offline_node_once_more_and_then_ends(tmp_path):
     wire.nodes = lambda: [100, 99, 98] if len(asked) < 2 else [100, 99]
     record = wire.hub.run()
     assert asked == [1, 2, 5]
+    assert "the race ended before agents [2] had spent their calls" in caplog.text
     assert_each_call_counted_once([wire.checkpoint(0), wire.checkpoint(1)], record.arrays)
 
 
@@ -306,6 +307,15 @@ def test_max_calls_holds_over_all_requests_retries_and_crashes(tmp_path, endpoin
     assert len(calls_of(wire.result(1))) == 60
 
 
+def test_a_race_that_no_node_can_afford_fails_but_leaves_its_answer(tmp_path, endpoint):
+    wire = live_wire(tmp_path, endpoint)
+    wire.nodes = lambda: [100]
+    wire.configs[0]["max-calls"] = 35
+    with pytest.raises(RuntimeError, match="no node spent its calls"):
+        wire.hub.run()
+    assert 0 < len(calls_of(wire.result(0))) <= len(endpoint.texts) < 35
+
+
 def die(*arguments):
     raise Killed
 
@@ -347,3 +357,19 @@ def test_only_the_config_says_where_examples_go(tmp_path, endpoint, monkeypatch,
     del wire.configs[0]["base-url"]
     assert wire.hub.play_round(1) == [1]
     assert "no local model m" in caplog.text and not endpoint.requests
+
+
+def test_a_node_can_have_its_pool_written(tmp_path, isolated_client):
+    def llm(text):
+        if text.startswith("Rule"):
+            return "yes"
+        return f"Rule {len(endpoint.requests)} says how to answer."
+
+    with MockEndpoint(llm, lambda texts: bag_of_words(texts, D)) as endpoint:
+        wire = live_wire(tmp_path, endpoint, calls=12)
+        for key in ("prompts", "start-file", "role"):
+            del wire.configs[0][key]
+        wire.configs[0] |= {"pool-size": 4, "template": "{prompt} {input}", "workers": 1}
+        record = wire.hub.run()
+    assert wire.result(0)["best"]["prompt"].startswith("Rule")
+    assert_each_call_counted_once([wire.checkpoint(0), wire.checkpoint(1)], record.arrays)

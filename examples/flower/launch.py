@@ -23,7 +23,7 @@ from fedpob import experiments, outcomes, tasks
 
 DATA = APP.parents[1] / "data"
 TABLE = DATA / "tables" / "opposites.csv"
-OUTCOMES = DATA / "outcomes"
+OUTCOMES = DATA / "outcomes" / "opposites.flan-t5-base.json"
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -88,7 +88,7 @@ def launch(args: argparse.Namespace) -> bool:
 
 def read_table(args: argparse.Namespace) -> tasks.Table | outcomes.OutcomeTable:
     if args.method == "fedpob-race":
-        return outcomes.find_outcomes(args.table or OUTCOMES)[0]
+        return outcomes.read_outcomes(args.table or OUTCOMES)
     return experiments.load_tables([args.table or TABLE])[0]
 
 

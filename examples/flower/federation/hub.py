@@ -56,13 +56,16 @@ class Hub:
             if races(self.terms) and self._race_is_over(t):
                 break
         self._ask("finish", t, self.transport.nodes())
+        if races(self.terms):
+            self._name_the_unfinished()
         record = {"sync_rounds": self.sync_rounds, "bytes": self.bytes, "seconds": seconds}
         return Packet({"terms": self.terms, **record}, self.broadcast)
 
     def play_round(self, t: int) -> list[int]:
         """Round t. Returns the agents that answered."""
         replies = self._ask("step", t, {*self.transport.nodes(), *self.awaited})
-        if not replies and not any(member.done for member in self.members.values()):
+        # A race that has begun goes on to its finish, so that nodes at their caps get an answer.
+        if not replies and not (races(self.terms) and self.members):
             raise RuntimeError(f"no node took part in round {t}; see the nodes' logs")
 
         # A node asks for a sync by attaching its upload, which saves a message.
@@ -93,6 +96,13 @@ class Hub:
             return True
         self.awaited = unfinished
         return False
+
+    def _name_the_unfinished(self) -> None:
+        done = {member.agent for member in self.members.values() if member.done}
+        if not done:
+            raise RuntimeError("no node spent its calls; see the nodes' logs")
+        if others := [a for a in range(self.terms["agents"]) if a not in done]:
+            _log.warning("the race ended before agents %s had spent their calls", others)
 
     def _ask(self, kind: str, t: int, nodes: Iterable[int]) -> dict[int, Packet]:
         """The replies that can be used."""

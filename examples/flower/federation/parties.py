@@ -59,19 +59,28 @@ class TableParty:
 class LiveParty:
     """The team that `fedpob optimize` makes of the node's flags."""
 
-    def __init__(self, team: live.Party, config: NodeConfig, terms: Terms, meter: Path) -> None:
+    def __init__(
+        self,
+        team: live.Party,
+        read: tasks.Pool | None,
+        config: NodeConfig,
+        terms: Terms,
+        meter: Path,
+    ) -> None:
         self._team = team
         self._agents = terms["agents"]
         self._meter = meter
         self.score = team.score
         self.scores = team.scores
+        examples = b""
         if races(terms):
             self.pool = Pool(team.prompts, team.embeddings, team.examples, team.start)
             count = f"{team.examples} {team.start} ".encode()
             examples = count + Path(config.flags["examples"]).read_bytes()
+        elif read:  # `team` scales the rows once more, which would change the fingerprint
+            self.pool = Pool(read.prompts, _embedded(read.prompts, read.embeddings, config.encoder))
         else:
-            self.pool = _pool_as_read(config) or Pool(team.prompts, team.embeddings)
-            examples = b""
+            self.pool = Pool(team.prompts, team.embeddings)
         self.fingerprint = _fingerprint(self.pool, examples)
 
     def report(self, result: Result) -> None:
@@ -94,7 +103,11 @@ def open_party(config: NodeConfig, terms: Terms, meter: Path) -> Iterator[Party]
     if config.table:
         yield TableParty(config.table, config.encoder, terms)
         return
-    options = _options(config, terms)
+    read = _read_pool(config.flags)
+    options = config.flags | {"out": config.out, "method": terms["method"], "seed": terms["seed"]}
+    options["calls"] = terms.get("calls")
+    if read and read.embeddings is not None:
+        options.pop("embedding-model", None)  # it only names the model that made them
     cap = options.get("max-calls")
     if cap is not None:
         options["max-calls"] = max(0, cap - _calls_made(meter))
@@ -108,39 +121,21 @@ def open_party(config: NodeConfig, terms: Terms, meter: Path) -> Iterator[Party]
     try:
         with cli.open_party(options, hold_out=hold_out) as team:
             team.watch_calls(lambda calls: _count_calls(meter, calls))
-            yield LiveParty(team, config, terms, meter)
+            yield LiveParty(team, read, config, terms, meter)
     except Stopped:
         if cap is not None:  # the error counts only the calls of this process
             _log.warning("this run has made %d calls, and max-calls is %d", _calls_made(meter), cap)
         raise
 
 
-def _options(config: NodeConfig, terms: Terms) -> dict[str, Any]:
-    options = config.flags | {"out": config.out, "method": terms["method"], "seed": terms["seed"]}
-    if races(terms):
-        options["calls"] = terms["calls"]
-    if "embedding-url" not in options and _has_embeddings(options):
-        options.pop("embedding-model", None)  # it only names the model that made them
-    return options
-
-
-def _has_embeddings(flags: Mapping[str, Any]) -> bool:
-    if "embeddings" in flags:
-        return True
-    return "prompts" in flags and Path(flags["prompts"]).with_suffix(".npy").exists()
-
-
-def _pool_as_read(config: NodeConfig) -> Pool | None:
-    """A file's pool. `optimize` scales its rows once more, which would change the fingerprint."""
-    flags = config.flags
+def _read_pool(flags: Mapping[str, Any]) -> tasks.Pool | None:
+    """The pool and its .npy, unless an LLM is to write the one or an endpoint to make the other."""
     if "prompts" not in flags or "embedding-url" in flags:
         return None
-    pool = tasks.read_pool(
-        flags["prompts"],
-        embeddings=flags.get("embeddings"),
-        prompt_column=flags.get("prompt-column"),
+    column = flags.get("prompt-column")
+    return tasks.read_pool(
+        flags["prompts"], embeddings=flags.get("embeddings"), prompt_column=column
     )
-    return Pool(pool.prompts, _embedded(pool.prompts, pool.embeddings, config.encoder))
 
 
 def _embedded(prompts: list[str], embeddings: Array | None, encoder: str) -> Array:
