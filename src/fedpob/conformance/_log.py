@@ -1,6 +1,7 @@
 """Check a recorded run: follow it under every reading that it allows (docs/logs.md)."""
 
 import math
+from collections.abc import Callable
 from itertools import product
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from fedpob._protocol import READINGS, Json
 from fedpob.conformance._log_mistakes import COMBINED, MISTAKES, Mistake
-from fedpob.conformance._log_reader import ALGORITHMS, Log, Source, read_log
+from fedpob.conformance._log_reader import ALGORITHMS, Entry, Log, Source, read_log
 from fedpob.conformance._log_report import LogReport, failed, log_text, passed
 from fedpob.conformance._log_teams import TEAMS, Check, Team, Tolerance, last_decimal
 
@@ -58,7 +59,9 @@ def verify_log(source: Source) -> LogReport:
     if best[0].failure:
         return _failure_report(follower, best)
     if not best[0].checks:
-        advice = 'under the relaxed law, log "noise" or "state": {"alpha": ...}'
+        advice = "no line has a choice"
+        if best[0].readings.get("law") == "relaxed":
+            advice = 'under the relaxed law, log "noise" or "state": {"alpha": ...}'
         raise ValueError(f"{log.name}, line {log.rounds[0][0].line}: nothing to check; {advice}")
 
     unseen = [m for m in MISTAKES[log.algorithm] if follower.explains(m.team, best[0].readings)]
@@ -155,7 +158,31 @@ def _failure_report(follower: _Follower, best: list[_Trace]) -> LogReport:
     if (undeclared.readings, undeclared.precision) != (log.readings, log.precision):
         matches = _changes(follower, undeclared)
     mistakes = [] if matches else _diagnose(follower, trace)
-    return failed(log, trace.checks, trace.readings, matches, mistakes)
+    report = failed(log, trace.checks, trace.readings, matches, mistakes)
+    if not matches and not mistakes:
+        report["notes"] += _logging_slips(follower)
+    return report
+
+
+def _logging_slips(follower: _Follower) -> list[str]:
+    """The algorithm may be right, and only the lines that log it wrong."""
+    log = follower.log
+    entries = [entry for each in log.rounds for entry in each]
+    mends: dict[str, Callable[[Entry], Entry]] = {}
+    if all(entry.choice is not None and np.min(entry.choice) > 0 for entry in entries):
+        slip = "the log passes with each choice 1 lower; choices count from 0"
+        mends[slip] = lambda entry: entry._replace(choice=entry.choice - np.intp(1))
+    if log.algorithm == "fedpob" and any(entry.synced for entry in entries):
+        slip = 'the log passes without "synced", which must say if the round ended in a sync'
+        mends[slip] = lambda entry: entry._replace(synced=None)
+
+    slips = []
+    for slip, mend in mends.items():
+        mended = log._replace(rounds=[[mend(entry) for entry in each] for each in log.rounds])
+        traces = follower._replace(log=mended).under_each_reading(TEAMS[log.algorithm])
+        if any(trace.failure is None for trace in traces):
+            slips.append(slip)
+    return slips
 
 
 def _changes(follower: _Follower, undeclared: Log) -> Json | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedpob import Array
 from fedpob._checks import check_array, check_duel, check_integer, check_positive
-from fedpob._protocol import READINGS, Json
+from fedpob._protocol import READINGS, Json, plain
 
 FORMAT = 1
 MAX_BYTES = 500_000_000
@@ -30,6 +30,11 @@ STATE = {
     "fedpob-pref": {"W_new": 2, "W_sync": 2, "theta": 1, "theta_a": 1, "grad_L": 1, "ucb": 1},
     "fedone": {"alpha": 2, "g": 2},
 }
+
+
+# The fields that are read. The report names any other, since it may be a misspelt one.
+_FIRST_LINE = {"format", "algorithm", "precision", "readings", "arms", "agents", "d"}
+_OTHER_LINES = {"t", "agent", "choice", "feedback", "synced", "state", "noise"}
 
 
 class Entry(NamedTuple):
@@ -53,6 +58,7 @@ class Log(NamedTuple):
     precision: str | None
     arms: list[Array]  # by agent; FedOne has none
     rounds: list[list[Entry]]  # round 1 first, each in the order of its agents
+    ignored: frozenset[str] = frozenset()  # fields that mean nothing to us
 
 
 @contextmanager
@@ -70,28 +76,40 @@ def read_log(source: Source) -> Log:
         texts = _text_of(Path(source)).split("\n")
     else:
         name = "the log"
-        texts = [json.dumps(line, default=lambda array: array.tolist()) for line in source]
+        texts = [json.dumps(line, default=_listed) for line in source]
     lines = [(number, text) for number, text in enumerate(texts, 1) if text.strip()]
     if not lines:
         raise ValueError(f"{name}, line 1: the log is empty")
 
     first, text = lines[0]
     with _at_line(name, first):
-        log = _header(name, _parsed(text))
+        header = _parsed(text)
+        log = _header(name, header)
         if len(lines) == 1:
             raise ValueError("no round follows the settings")
     entries = []
+    ignored = {key for key, value in header.items() if value is not None}
+    ignored -= _FIRST_LINE | log.settings.keys()
     for number, text in lines[1:]:
         with _at_line(name, number):
-            entries.append(_entry(log, number, _parsed(text)))
+            line = _parsed(text)
+            entries.append(_entry(log, number, line))
+        ignored |= line.keys() - _OTHER_LINES
+        ignored |= entries[-1].state.keys() - STATE[log.algorithm].keys()
 
     rounds = _in_rounds(name, entries)
     agents = log.settings["agents"] or 1 + max(entry.agent for entry in entries)
-    log = log._replace(rounds=rounds, settings={**log.settings, "agents": agents})
+    settings = {**log.settings, "agents": agents}
+    log = log._replace(rounds=rounds, settings=settings, ignored=frozenset(ignored))
     if log.algorithm == "fedone":
         return log._replace(readings=_laws(log, entries))
     _check_nobody_is_missing(name, rounds, agents)
     return log._replace(arms=log.arms * agents) if len(log.arms) == 1 else log
+
+
+def _listed(value: Any) -> Any:
+    """An array or a scalar of NumPy or PyTorch as Python's. Anything else is shown, not read."""
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 def _text_of(path: Path) -> str:
@@ -109,7 +127,7 @@ def _parsed(text: str) -> Json:
     try:
         line = json.loads(text)
     except (ValueError, RecursionError):
-        advice = "a log has one on each line; delete a line that was cut off"
+        advice = "write one on each line, as json.dumps does; delete a line that was cut off"
         raise ValueError(f"{text.strip()!r:.50} is not a whole JSON object ({advice})") from None
     if not isinstance(line, dict):
         raise ValueError(f"expected one JSON object, not {text.strip()!r:.50}")
@@ -135,6 +153,14 @@ def _whole(value: Any) -> Any:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value
+
+
+def _flat(value: Any) -> Any:
+    """[x] as x, and a column [[x], [y]] as [x, y], as code that uses matrices logs them."""
+    if not isinstance(value, list):
+        return value
+    items = [item[0] if isinstance(item, list) and len(item) == 1 else item for item in value]
+    return items[0] if len(items) == 1 else items
 
 
 def _count(line: Json, name: str, least: int) -> int:
@@ -196,10 +222,13 @@ def _fedpob_settings(header: Json) -> Json:
 
 
 def _pref_settings(header: Json, width: int, folder: Path) -> Json:
+    theta0 = _loaded(_field(header, "theta0"), folder)
+    if width > 1:
+        theta0 = _flat(plain(theta0))
     settings: Json = {
         "lam": check_positive("lam", _field(header, "lam")),
         "delta": check_positive("delta", _field(header, "delta")),
-        "theta0": check_array("theta0", _loaded(_field(header, "theta0"), folder), width),
+        "theta0": check_array("theta0", theta0, width),
         "d": check_integer("d", _whole(header.get("d", width)), width),
         "steps": check_integer("steps", _whole(header.get("steps", 30)), 1, 100_000),
         "rate": check_positive("rate", header.get("rate", 0.001)),
@@ -302,7 +331,7 @@ def _state_value(log: Log, agent: int, name: str, value: Any) -> Array:
         n, d = log.arms[agent % len(log.arms)].shape
         shape = (d,) * STATE[log.algorithm][name]
         if name == "ucb":  # of every row, or of the chosen one
-            shape = (n,) if isinstance(value, list) else ()
+            shape = (n,) if isinstance(_flat(value), list) else ()
     try:
         return np.array(value, dtype=float).reshape(shape)
     except (TypeError, ValueError, OverflowError):
@@ -311,6 +340,7 @@ def _state_value(log: Log, agent: int, name: str, value: Any) -> Array:
 
 def _play(log: Log, agent: int, choice: Any, feedback: Any) -> tuple[Any, Any]:
     """The choice and the feedback, checked."""
+    feedback = _flat(feedback)
     if log.algorithm == "fedone":
         samples = log.settings["samples"]
         tokens = check_array("choice", choice, samples, log.settings["length"])
@@ -321,6 +351,7 @@ def _play(log: Log, agent: int, choice: Any, feedback: Any) -> tuple[Any, Any]:
         return tokens.astype(np.intp), feedback
 
     n = len(log.arms[agent % len(log.arms)])
+    choice = _flat(choice)
     if feedback is not None:
         feedback = float(check_array("feedback", feedback))
     if log.algorithm == "fedpob":

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedpob._protocol import Json, plain
 from fedpob.conformance._log_mistakes import Mistake
-from fedpob.conformance._log_reader import STATE, Log
+from fedpob.conformance._log_reader import Log
 from fedpob.conformance._log_teams import CHOICES, Check, Moment, last_decimal
 from fedpob.tasks import printable
 
@@ -120,9 +120,8 @@ def _report(log: Log, checks: list[Check], readings: Json) -> LogReport:
         notes.append("rounds count from 0 here, so the paper's t is one more")
     if log.arms and len(log.rounds[-1]) < len(log.arms):
         notes.append(f"the last round has only {len(log.rounds[-1])} of the agents")
-    logged = {name for entries in log.rounds for entry in entries for name in entry.state}
-    if unknown := sorted(logged - STATE[log.algorithm].keys()):
-        notes.append(f"state that the protocol does not name is ignored: {', '.join(unknown)}")
+    if log.ignored:
+        notes.append(f"unknown fields are ignored: {', '.join(sorted(log.ignored)):.200}")
     return {
         "format": 1,
         "result": "pass",
