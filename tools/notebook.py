@@ -6,6 +6,7 @@ becomes a cell that draws it. The notebook and the pictures go to fedpob-out/.
 
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import jupytext
 from nbclient import NotebookClient
@@ -40,8 +41,9 @@ def main() -> None:
     notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
 
     OUT.mkdir(exist_ok=True)
-    local_only = Config({"KernelManager": {"ip": "127.0.0.1"}})
-    NotebookClient(notebook, timeout=120, config=local_only).execute(cwd=OUT)
+    with TemporaryDirectory() as folder:  # the kernel listens on files, and opens no port
+        config = Config({"KernelManager": {"transport": "ipc", "ip": f"{folder}/kernel"}})
+        NotebookClient(notebook, timeout=120, config=config).execute(cwd=OUT)
     jupytext.write(notebook, OUT / "walkthrough.ipynb")
     print(f"Saved {OUT / 'walkthrough.ipynb'}")
 
