@@ -17,7 +17,7 @@ test-deep: .venv/has-test  ## the claims, on 100 times as many examples
 mutate: .venv/has-test .venv/has-mutate  ## mutation testing of fedpob.py and fedone.py
 	$(BIN)/python tools/mutate.py
 
-lint: .venv/has-lint .venv/has-test .venv/has-flower
+lint: .venv/has-lint .venv/has-test .venv/has-flower .venv/has-notebook
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

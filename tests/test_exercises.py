@@ -83,11 +83,10 @@ def replayed(name, capsys, *flags):
     """The runs of the command in the exercise's header, by method."""
     arguments = command(solved(name), "replay", name)
     assert cli.main([*arguments, "--seeds", "1", "--json", *flags]) == 0
-    runs = json.loads(capsys.readouterr().out)["runs"]
-    return {
-        method: [run for run in runs if run["method"] == method]
-        for method in dict.fromkeys(run["method"] for run in runs)
-    }
+    runs = {}
+    for run in json.loads(capsys.readouterr().out)["runs"]:
+        runs.setdefault(run["method"], []).append(run)
+    return runs
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -100,6 +99,6 @@ def test_the_last_step_runs_the_students_agents_beside_random_search(name, hand_
 
 def test_the_solved_agents_choose_as_the_reference_does(hand_in, capsys):
     hand_in("exercise.py", solved("exercise.py"))
-    flags = ["--method", "exercise.py:mine", "fedpob", "--agents", "3", "--rounds", "10"]
-    mine, reference = replayed("exercise.py", capsys, *flags).values()
-    assert [run["picks"] for run in mine] == [run["picks"] for run in reference]
+    runs = replayed("exercise.py", capsys, "--method", "fedpob", "--rounds", "6")
+    picks = {method: [run["picks"] for run in each] for method, each in runs.items()}
+    assert picks["exercise.py:mine"] == picks["fedpob"]

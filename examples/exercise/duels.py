@@ -11,11 +11,12 @@ Then try your agents on real prompts, beside random search:
 
 import os
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit as sigmoid
 
-from fedpob import Array
+from fedpob import Array, initial_theta
 from fedpob.adapter import serve
 from fedpob.methods import Method, Setup, Team
 
@@ -91,7 +92,7 @@ class Server:
         self.lam = lam
         self.W_sync = np.zeros((d, d))
 
-    def aggregate(self, uploads: list[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
+    def aggregate(self, uploads: Sequence[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
         models, duals, W_new = zip(*uploads, strict=True)
         self.theta = np.mean(models, axis=0)  # STEP 6: line 2; this is FedAvg
         self.W_sync = self.W_sync + sum(W_new)
@@ -103,7 +104,7 @@ class Server:
 
 def team(setup: Setup, lam: float = 1.0, delta: float = 0.1) -> Team:
     d = setup.arms[0].shape[1]
-    theta0 = setup.rng().normal(0, 0.01, d)
+    theta0 = initial_theta(d, setup.rng())
     agents = [Agent(arms, theta0, len(setup.arms), lam, delta) for arms in setup.arms]
     return Team(agents, Server(d, lam))
 

@@ -11,6 +11,7 @@ Then try your agents on real prompts, beside random search:
 
 import os
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -69,7 +70,7 @@ class Server:
         self.W_sync = np.zeros((d, d))
         self.b_sync = np.zeros(d)
 
-    def aggregate(self, uploads: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    def aggregate(self, uploads: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
         self.W_sync, self.b_sync = self.W_sync, self.b_sync  # STEP 6: line 4
         return self.W_sync, self.b_sync
 

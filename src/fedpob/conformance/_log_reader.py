@@ -325,6 +325,7 @@ def _entry(log: Log, number: int, line: Json) -> Entry:
 
 def _state_value(log: Log, agent: int, name: str, value: Any) -> Array:
     """NaN is let through: it is a wrong value, not a wrong log."""
+    shape: tuple[int, ...]
     if log.algorithm == "fedone":
         shape = (log.settings["length"], log.settings["size"])
     else:

@@ -140,7 +140,7 @@ class ScoreTeam(Team):
     def build(self, arms: list[Array], settings: Json) -> None:
         self.agents = [fast.Agent(u, **settings, **self.readings) for u in arms]
         self.d = arms[0].shape[1]
-        self.D = settings["D"]
+        self.D: float = settings["D"]
         self.server = fast.Server(self.d)
 
     def bounds(self, a: int) -> Array:
@@ -150,7 +150,7 @@ class ScoreTeam(Team):
     def choose(self, t: int, entry: Entry) -> None:
         agent = self.agents[entry.agent]
         bounds = self.bounds(entry.agent)
-        logged = bounds if np.ndim(entry.state.get("ucb")) else bounds[entry.choice]
+        logged = bounds if np.ndim(entry.state.get("ucb", 0)) else bounds[entry.choice]
         self.compare(entry, Moment.CHOOSING, {**self.state(entry.agent), "ucb": lambda: logged})
         if not agent.repeats and not agent.played.all():
             bounds = np.where(agent.played, -np.inf, bounds)
@@ -224,7 +224,7 @@ class ScoreTeam(Team):
 
     def V_sync(self, a: int) -> Array:
         agent = self.agents[a]
-        return agent.lam * np.eye(self.d) + np.asarray(agent.W_sync)
+        return agent.lam * np.eye(self.d) + np.asarray(agent.W_sync, dtype=np.float64)
 
 
 def logged_sync(entries: list[Entry]) -> bool | None:
@@ -252,7 +252,7 @@ class DuelTeam(Team):
         a = entry.agent
         first, second = entry.choice
         bounds = self.bounds(t, a, first)
-        logged = bounds if np.ndim(entry.state.get("ucb")) else bounds[second]
+        logged = bounds if np.ndim(entry.state.get("ucb", 0)) else bounds[second]
         self.compare(entry, Moment.CHOOSING, {**self.state(a), "ucb": lambda: logged})
         if not self.agents[a].self_duels and len(bounds) > 1:
             bounds = np.where(np.arange(len(bounds)) == first, -np.inf, bounds)
