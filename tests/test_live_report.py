@@ -157,6 +157,13 @@ def test_refusals_are_counted_and_listed_by_row(mock, capsys):
     assert saved()["winner"]["validation"] == 39 / 40 and saved()["refusals"][0]["requests"] == n
 
 
+@pytest.mark.parametrize("budget", [{"calls": 40}, {"rounds": 3}])
+def test_a_search_in_which_nothing_scores_says_so_in_its_report(budget):
+    run = search(lambda text: "wrong", start="Mine", out="o", **budget)
+    assert run["winner"]["prompt"] == "Mine"
+    assert "No prompt scored above 0" in Path("o/report.txt").read_text()
+
+
 def test_an_edited_winner_is_kept():
     search(out="o")
     search(out="o", prompts=["Another"])

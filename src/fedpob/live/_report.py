@@ -109,6 +109,9 @@ def _scores(result: Result, metric: str) -> list[str]:
 
 
 def _verdict(result: Result) -> list[str]:
+    standings = result["standings"]
+    if standings and not any(standing["validation"] for standing in standings):
+        return ["No prompt scored above 0, so the search could not choose: read scored.csv."]
     if _start_won(result):
         return ["The search found nothing better than your starting prompt: keep that."]
     if result["winner"]["validation"] is None and result["winner"]["test"] is None:
