@@ -159,6 +159,12 @@ def test_a_model_named_prompt_leaves_the_prompts_alone(record):
     assert tasks.read_pool(TABLE).prompts == PROMPTS
 
 
+def test_embeddings_are_not_reused_once_a_prompt_is_edited(record):
+    record()
+    TABLE.write_bytes(TABLE.read_bytes().replace(b"Reply at level 0", b"Sing"))
+    assert tasks.read_pool(TABLE).embeddings is None
+
+
 def test_a_table_without_a_note_gains_the_column_with_a_notice(record, caplog):
     tasks.write_csv(TABLE, ["prompt", "old"], [[prompt, 0.5] for prompt in PROMPTS])
     record()
