@@ -50,7 +50,7 @@ def _respond(config: NodeConfig, run: int, request: Packet) -> Packet:
 
     # The terms as this node has them. It pays for no score until they are the run's.
     own = {"format": FORMAT, "fedpob": fedpob.__version__, "embedding-model": config.encoder}
-    terms = (saved.terms if saved else asked) | own
+    terms: Terms = (saved.terms if saved else asked) | own
     if terms != asked:
         return _decline(terms, asked)
     whole_number("agent", config.agent, 0, terms["agents"] - 1)

@@ -104,8 +104,8 @@ def open_party(config: NodeConfig, terms: Terms, meter: Path) -> Iterator[Party]
         yield TableParty(config.table, config.encoder, terms)
         return
     read = _read_pool(config.flags)
-    options = config.flags | {"out": config.out, "method": terms["method"], "seed": terms["seed"]}
-    options["calls"] = terms.get("calls")
+    options: dict[str, Any] = {**config.flags, "out": config.out}
+    options |= {"method": terms["method"], "seed": terms["seed"], "calls": terms.get("calls")}
     if read and read.embeddings is not None:
         options.pop("embedding-model", None)  # it only names the model that made them
     cap = options.get("max-calls")
