@@ -1,81 +1,101 @@
 """Replays for regret.py, saved as they finish so that an interrupted benchmark resumes."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
+from regret_variants import VARIANTS
 
 from fedpob import Array, experiments
 from fedpob.tasks import Table
 
-Job = tuple[Table, int]  # a table and a seed
+
+class Job(NamedTuple):
+    table: Table
+    seed: int
+
+
+class Trial(NamedTuple):
+    """One method in one setting."""
+
+    method: str
+    agents: int
+    rounds: int
+    settings: Mapping[str, Any] = {}
+    scale: float | str = 1.0  # of the duels
+
+
+class Record(TypedDict):
+    table: str
+    seed: int
+    regret: float
+    curve: list[float]  # the regret by round
+    distinct_evaluations: int
+    communication_rounds: NotRequired[int]
+    bytes: NotRequired[int]
 
 
 class Runs:
-    """One method in one setting, replayed on each job. `settings` may hold the BTL `scale`."""
+    """A trial, replayed on each job."""
 
-    def __init__(
-        self,
-        cache: Path,
-        jobs: Sequence[Job],
-        method: str,
-        agents: int,
-        rounds: int,
-        **settings: Any,
-    ) -> None:
-        words = [method, agents, rounds, *(f"{k}={v}" for k, v in sorted(settings.items()))]
+    def __init__(self, cache: Path, jobs: Sequence[Job], trial: Trial) -> None:
+        words = [trial.method, trial.agents, trial.rounds, trial.scale]
+        words += [f"{name}={value}" for name, value in sorted(trial.settings.items())]
         path = cache / ("_".join(map(str, words)) + ".jsonl")
         cache.mkdir(parents=True, exist_ok=True)
         with path.open("a+", buffering=1) as file:
             file.seek(0)
-            saved = {(r["table"], r["seed"]): r for r in map(json.loads, file)}
+            saved = {(record["table"], record["seed"]): record for record in map(json.loads, file)}
             for table, seed in jobs:
                 if (table.name, seed) not in saved:
-                    run = _measure(table, method, agents, seed, rounds, **settings)
-                    saved[table.name, seed] = {"table": table.name, "seed": seed, **run}
+                    saved[table.name, seed] = _measure(table, seed, trial)
                     print(json.dumps(saved[table.name, seed]), file=file)
         self.tasks = [table.task for table, _ in jobs]
         self.records = [saved[table.name, seed] for table, seed in jobs]
 
-    def __getitem__(self, key: str) -> Array:
-        return np.array([record[key] for record in self.records])
+    def __getitem__(self, field: str) -> Array:
+        return np.array([record[field] for record in self.records])
 
-    def regret(self, budget: int) -> Array:
-        """Each run's regret after this many rounds; for duels, only the last round is known."""
-        return self["curve"][:, budget - 1] if "curve" in self.records[0] else self["regret"]
+    def regret(self, rounds: int) -> Array:
+        """Each run's regret after this many rounds of score feedback."""
+        return self["curve"][:, rounds - 1]
 
 
-def _measure(
-    table: Table,
-    method: str,
-    agents: int,
-    seed: int,
-    rounds: int,
-    *,
-    scale: float | str | None = None,
-    shared: float = 0.5,
-    **settings: Any,
-) -> dict[str, Any]:
-    if method.startswith("optuna-"):
-        import optuna_search
-
-        assert table.embeddings is not None and agents == 1
-        search = getattr(optuna_search, method.removeprefix("optuna-"))
-        pool = experiments.split_pools(len(table.scores), 1, seed)[0]
-        scores = table.scores[pool]
-        rows = search(table.embeddings[pool], scores, seed, rounds)
-        curve = scores.max() - np.maximum.accumulate(scores[rows])
-        return {"curve": curve.tolist(), "distinct_evaluations": len(set(rows))}
+def _measure(table: Table, seed: int, trial: Trial) -> Record:
+    if trial.method.startswith("optuna-"):
+        return _measure_optuna(table, seed, trial)
+    method = VARIANTS.get(trial.method) or trial.method
     run = experiments.replay(
-        table, method, agents, seed, rounds, settings, scale=scale or 1, shared=shared
+        table, method, trial.agents, seed, trial.rounds, trial.settings, scale=trial.scale
     )
-    keys = ["regret", "pool_best", "distinct_evaluations", "communication_rounds", "bytes"]
-    record = {key: run[key] for key in keys}
-    if scale is None:
-        record["curve"] = (run["pool_best"] - np.array(run["curve"])).tolist()
-    return record
+    return {
+        "table": table.name,
+        "seed": seed,
+        "regret": run["regret"],
+        "curve": [run["pool_best"] - score for score in run["curve"]],
+        "distinct_evaluations": run["distinct_evaluations"],
+        "communication_rounds": run["communication_rounds"],
+        "bytes": run["bytes"],
+    }
+
+
+def _measure_optuna(table: Table, seed: int, trial: Trial) -> Record:
+    import optuna_search
+
+    search = {"optuna-tpe": optuna_search.tpe, "optuna-gp": optuna_search.gp}[trial.method]
+    (pool,) = experiments.split_pools(len(table.scores), trial.agents, seed)
+    scores = table.scores[pool]
+    rows = search(np.asarray(table.embeddings)[pool], scores, seed, trial.rounds)
+    curve = (scores.max() - np.maximum.accumulate(scores[rows])).tolist()
+    return {
+        "table": table.name,
+        "seed": seed,
+        "regret": curve[-1],
+        "curve": curve,
+        "distinct_evaluations": len(set(rows)),
+    }
 
 
 def subset(tables: Sequence[Table], per_task: int) -> list[Job]:
@@ -83,5 +103,5 @@ def subset(tables: Sequence[Table], per_task: int) -> list[Job]:
     jobs = []
     for i, task in enumerate(sorted({table.task for table in tables})):
         own = [table for table in tables if table.task == task]
-        jobs += [(own[(3 * i + k) % len(own)], k % 5) for k in range(per_task)]
+        jobs += [Job(own[(3 * i + k) % len(own)], k % 5) for k in range(per_task)]
     return jobs

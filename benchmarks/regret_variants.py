@@ -1,4 +1,4 @@
-"""The plus methods with one ingredient taken out, as methods that `experiments.replay` can run."""
+"""The plus methods with one thing changed, as methods that `experiments.replay` can run."""
 
 from typing import Any
 
@@ -40,6 +40,14 @@ class FixedAmplitude(plus.PrefAgent):
         pass
 
 
+class Offset(plus.Agent):
+    """Every second agent sees all scores 0.2 higher, and the others 0.2 lower."""
+
+    def observe(self, t: int, p: int, s: float) -> None:
+        offset = 0.2 if self.index % 2 else -0.2
+        super().observe(t, p, s + offset)
+
+
 def variant(agent: type[Any], with_texts: bool = True) -> Method:
     def build(setup: Setup) -> Team:
         agents = []
@@ -56,5 +64,6 @@ VARIANTS = {
     "plus-upper-bound": variant(UpperBound),
     "plus-best-of-all": variant(BestOfAll),
     "plus-random-directions": variant(RandomDirections),
+    "plus-offsets": variant(Offset),
     "pref-plus-fixed-amplitude": variant(FixedAmplitude),
 }

@@ -10,13 +10,13 @@ import multiprocessing
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from fedpob import experiments
+from fedpob import Array, experiments
 from fedpob.methods import Setup
 
 METHODS = ["fedpob", "fedpob-pref", "fedpob-plus", "fedpob-pref-plus"]
@@ -27,30 +27,55 @@ SWEEPS = {  # (agents, prompts per agent)
 TABLE = 1_000  # smaller pools are drawn from a table of this many prompts
 
 
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
 def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def measure(method: str, agents: int, n: int, d: int, rounds: int) -> tuple[float, float]:
-    """Seconds and megabytes of one run with default settings, set-up included, input excluded."""
+def make_setup(agents: int, n: int, d: int, rounds: int) -> tuple[Setup, list[Array]]:
+    """Synthetic pools of n prompts, and their scores."""
     rng = np.random.default_rng(0)
     U = rng.normal(size=(max(n, TABLE), d))
     U += 1.5 * rng.normal(size=d)  # in place, or the input would set the peak
     U /= np.sqrt(np.vecdot(U, U))[:, None]
-    s = expit(U @ rng.normal(size=d))
-    rows = [rng.permutation(len(U))[:n] if n < len(U) else np.arange(n) for _ in range(agents)]
-    arms = [U[r] if n < len(U) else U for r in rows]
-    texts = [[f"prompt number {p}" for p in r] for r in rows]
+    scores = expit(U @ rng.normal(size=d))
+    if n < len(U):
+        pools = [rng.permutation(len(U))[:n] for _ in range(agents)]
+        arms = [U[pool] for pool in pools]
+    else:  # all share the one large array
+        pools = [np.arange(n)] * agents
+        arms = [U] * agents
+    texts = [[f"prompt number {row}" for row in pool] for pool in pools]
+    return Setup(arms, d, 0, rounds, texts), [scores[pool] for pool in pools]
+
+
+def measure(method: str, agents: int, n: int, d: int, rounds: int) -> Cost:
+    """One run with default settings, set-up included, input excluded."""
+    setup, scores = make_setup(agents, n, d, rounds)
+    rng = np.random.default_rng(1)
 
     def feedback(t: int, a: int, query: Any) -> float:
-        if np.ndim(query) == 0:
-            return float(s[rows[a][query]])
-        return int(rng.random() < expit(10 * (s[rows[a][query[0]]] - s[rows[a][query[1]]])))
+        if isinstance(query, int):
+            return float(scores[a][query])
+        first, second = query
+        return int(rng.random() < expit(10 * (scores[a][first] - scores[a][second])))
 
     with threadpool_limits(1):
-        start, before = time.process_time(), peak_mb()
-        experiments.play(method, Setup(arms, d, 0, rounds, texts), feedback)
-        return time.process_time() - start, peak_mb() - before
+        start = time.process_time()
+        before = peak_mb()
+        experiments.play(method, setup, feedback)
+        return Cost(time.process_time() - start, peak_mb() - before)
+
+
+def growth(now: float, before: float) -> str:
+    """The exponent from one row to the next, which is ten times as large."""
+    if min(now, before) <= 0:
+        return ""
+    return f"{math.log10(now / before):.2f}"
 
 
 def main() -> None:
@@ -64,14 +89,12 @@ def main() -> None:
     print(f"{'method':17}{'agents':>7}{'pool':>8}{'CPU s':>9}{'growth':>7}{'MB':>7}{'growth':>7}")
     for method in args.method:
         for sweep in args.sweep:
-            last = None
+            last = Cost(0, 0)
             for agents, n in SWEEPS[sweep]:
                 with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
                     cost = child.submit(measure, method, agents, n, args.d, args.rounds).result()
-                growth = ["", ""]
-                if last and min(*last, *cost) > 0:  # each row is ten times the one above
-                    growth = [f"{math.log10(x / y):.2f}" for x, y in zip(cost, last, strict=True)]
-                row = f"{cost[0]:9.2f}{growth[0]:>7}{cost[1]:7.0f}{growth[1]:>7}"
+                row = f"{cost.seconds:9.2f}{growth(cost.seconds, last.seconds):>7}"
+                row += f"{cost.megabytes:7.0f}{growth(cost.megabytes, last.megabytes):>7}"
                 print(f"{method:17}{agents:7}{n:8}{row}", flush=True)
                 last = cost
 

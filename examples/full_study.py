@@ -15,11 +15,13 @@ LEFT_OUT = {"causal_judgement", "object_counting", "word_sorting"}  # of BBH, as
 
 
 def fedpob(*words: object) -> None:
-    if code := cli.main([str(word) for word in words]):
+    """Run a command, and stop if it fails."""
+    code = cli.main([str(word) for word in words])
+    if code:
         raise SystemExit(code)
 
 
-def main(argv: list[str] | None = None) -> None:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=str(__doc__).splitlines()[0], allow_abbrev=False)
     add = parser.add_argument
     add("data", type=Path, help="the folder with instruction-induction/ and bbh/")
@@ -31,31 +33,47 @@ def main(argv: list[str] | None = None) -> None:
     add("--examples", type=int, default=50, help="examples that score a prompt (default: 50)")
     add("--quick", action="store_true", help="run `fedpob paper` at its trial size")
     add("--dry-run", action="store_true", help="count the tasks and calls, and make none")
+    return parser
+
+
+def run_suite(files: list[Path], out: Path, args: argparse.Namespace, more: list[str]) -> None:
+    model = ["--model", args.model, "--store", args.out / "replies.sqlite"]
+    if args.base_url:
+        model += ["--base-url", args.base_url]
+    if args.api_key_env:
+        model += ["--api-key-env", args.api_key_env]
+
+    for file in files:
+        task = ["--examples", file, *model]
+        pool = out / "pools" / f"{file.stem}.csv"  # a table takes its name from its pool
+        if not pool.exists():
+            fedpob("pool", *task, "--size", args.size, "--out", pool.parent)
+            pool.with_name("pool.csv").rename(pool)
+        scoring = ["--prompts", pool, "--validation-size", args.examples, *more]
+        fedpob("record", *task, *scoring, "--out", out / "tables")
+
+    quick = ["--quick"] if args.quick else []
+    fedpob("paper", out / "tables", "--out", out, *quick)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = make_parser()
     args, record_flags = parser.parse_known_args(argv)
     suites = {
         "instruction-induction": sorted(args.data.glob("instruction-induction/induce/*.json")),
-        "bbh": sorted(f for f in args.data.glob("bbh/*.json") if f.stem not in LEFT_OUT),
+        "bbh": sorted(file for file in args.data.glob("bbh/*.json") if file.stem not in LEFT_OUT),
     }
-    if not (n := sum(map(len, suites.values()))):
+    tasks = sum(len(files) for files in suites.values())
+    if tasks == 0:
         parser.error(f"{args.data} has no tasks; docs/results.md gives its layout")
-    print(f"{n} tasks: at most {n * args.size * args.examples:,} calls to score their pools")
+    calls = tasks * args.size * args.examples
+    print(f"{tasks} tasks: at most {calls:,} calls to score their pools")
     if args.dry_run:
         return
 
-    model = ["--model", args.model, "--store", args.out / "replies.sqlite"]
-    model += ["--base-url", args.base_url] if args.base_url else []
-    model += ["--api-key-env", args.api_key_env] if args.api_key_env else []
     for suite, files in suites.items():
-        pools, tables = args.out / suite / "pools", args.out / suite / "tables"
-        for file in files:
-            pool, task = pools / f"{file.stem}.csv", ["--examples", file, *model]
-            if not pool.exists():
-                fedpob("pool", *task, "--size", args.size, "--out", pools)
-                (pools / "pool.csv").rename(pool)  # a table takes its name from its pool
-            scoring = ["--prompts", pool, "--validation-size", args.examples, *record_flags]
-            fedpob("record", *task, *scoring, "--out", tables)
         if files:
-            fedpob("paper", tables, "--out", args.out / suite, *["--quick"] * args.quick)
+            run_suite(files, args.out / suite, args, record_flags)
 
 
 if __name__ == "__main__":

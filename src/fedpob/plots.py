@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,43 +27,72 @@ def lines(
     share_y: bool = False,
 ) -> None:
     """Save one panel per title. A label has one style in all panels; random search is dashed."""
-    from matplotlib import colormaps
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # slow to import, and most commands draw nothing
 
     labels = list(dict.fromkeys(line.label for panel in panels.values() for line in panel))
-    columns = 2 if len(panels) == 4 else min(len(panels), 3)
-    rows, width = math.ceil(len(panels) / columns), max(4.0 * columns, 6.5)
-    legend_columns = max(1, min(len(labels), int(width * 12 / (max(map(len, labels)) + 8))))
-    height = 3.3 * rows + 0.25 * math.ceil(len(labels) / legend_columns)
-    figure = Figure(figsize=(width, height), layout="constrained")
+    layout = _layout(len(panels), labels)
+    figure = Figure(figsize=(layout.width, layout.height), layout="constrained")
     handles = {}
-    for k, (title, panel) in enumerate(panels.items(), 1):
-        axes = figure.add_subplot(
-            rows, columns, k, sharey=figure.axes[0] if share_y and k > 1 else None
-        )
-        for label, x, y, error in panel:
-            i, y = labels.index(label), np.asarray(y, dtype=float)
-            colour = colormaps["tab10"](i % 10)
-            style = "--" if label.lower().startswith("random") else ["-", ":", "-."][i // 10 % 3]
-            marker = "o" if len(y) <= 12 else None
-            (handles[label],) = axes.plot(x, y, ls=style, color=colour, marker=marker, markersize=4)
-            if error is not None:
-                band = np.asarray(error, dtype=float)
-                axes.fill_between(x, y - band, y + band, color=colour, alpha=0.12, linewidth=0)
+    for k, (title, panel) in enumerate(panels.items()):
+        axes = figure.add_subplot(layout.rows, layout.columns, k + 1)
+        if share_y and k > 0:
+            axes.sharey(figure.axes[0])
+        for line in panel:
+            handles[line.label] = _draw(axes, line, labels.index(line.label))
         axes.set_title(_plain(title), fontsize=11)
-        axes.set(xlabel=xlabel, ylabel=ylabel if (k - 1) % columns == 0 else "")
-        axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
+        axes.set_xlabel(xlabel)
+        if k % layout.columns == 0:
+            axes.set_ylabel(ylabel)
+        axes.set_xscale("log" if log_x else "linear")
+        axes.set_yscale("log" if log_y else "linear")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     figure.legend(
         [handles[label] for label in labels],
         [_plain(label) for label in labels],
         loc="outside lower center",
-        ncols=legend_columns,
+        ncols=layout.legend_columns,
         frameon=False,
     )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
+
+
+class _Layout(NamedTuple):
+    rows: int
+    columns: int
+    legend_columns: int
+    width: float  # in inches
+    height: float
+
+
+def _layout(panels: int, labels: Sequence[str]) -> _Layout:
+    columns = 2 if panels == 4 else min(panels, 3)
+    rows = math.ceil(panels / columns)
+    width = max(4.0 * columns, 6.5)
+
+    characters = max(map(len, labels)) + 8  # with room for the sample of the line
+    fitting = int(width * 12 / characters)  # twelve characters to the inch
+    legend_columns = max(1, min(len(labels), fitting))
+    height = 3.3 * rows + 0.25 * math.ceil(len(labels) / legend_columns)
+    return _Layout(rows, columns, legend_columns, width, height)
+
+
+def _draw(axes: Any, line: Line, number: int) -> Any:
+    """Each number has its own style: ten colours, and then the same with other dashes."""
+    from matplotlib import colormaps
+
+    colour = colormaps["tab10"](number % 10)
+    dashes = ["-", ":", "-."][number // 10 % 3]
+    if line.label.lower().startswith("random"):
+        dashes = "--"
+    y = np.asarray(line.y, dtype=float)
+    marker = "o" if len(y) <= 12 else None
+    (handle,) = axes.plot(line.x, y, ls=dashes, color=colour, marker=marker, markersize=4)
+    if line.error is not None:
+        band = np.asarray(line.error, dtype=float)
+        axes.fill_between(line.x, y - band, y + band, color=colour, alpha=0.12, linewidth=0)
+    return handle
 
 
 def _plain(text: str) -> str:
