@@ -1,6 +1,8 @@
 """V = λI + W and its inverse over a fixed pool, kept up to date by low-rank updates.
 
-This is the linear algebra of fast.py. docs/speed.md gives the costs.
+This is the linear algebra of fast.py. With n prompts, and k rows since V was last factored, an
+observation costs nk, and a prompt's first one (n + k)d more, as do its distances. A sync of m rows
+costs nd·min(m, d) on average. The literal classes spend d³ + nd² on every choice.
 """
 
 import math
@@ -72,7 +74,10 @@ class Inverse(NamedTuple):
 
 
 class Gram:
-    """The matrix XᵀX + `dense`, which never changes. All who hold it share its inverse."""
+    """The matrix XᵀX + `dense`, which never changes. All who hold it share its inverse.
+
+    X is neither copied nor checked, so do not change it afterwards.
+    """
 
     def __init__(self, X: Array, dense: Array | None = None) -> None:
         self._X = X
