@@ -6,7 +6,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import coo_array
 
 from fedpob import Array
 from fedpob._checks import check_array
@@ -45,12 +45,6 @@ class Bought:
         self.complete = len(cells) == prompts * examples
 
     @cached_property
-    def grid(self) -> csr_array:
-        """Prompts by examples: 1 where the cell is bought."""
-        shape = (len(self.calls), len(self.seen))
-        return csr_array((np.ones(len(self.rows)), (self.rows, self.columns)), shape)
-
-    @cached_property
     def deviations(self) -> Array:
         """Each score less its example's mean. Rounded, so that an offset leaves no trace."""
         means = self.by_example(self.scores)[self.columns]
@@ -65,14 +59,15 @@ class Bought:
         return np.bincount(self.rows, values, len(self.calls)) / np.maximum(self.calls, 1)
 
     def examples_of(self, row: int) -> set[int]:
-        start, end = self.grid.indptr[row : row + 2]
-        return set(self.grid.indices[start:end].tolist())
+        return set(self.columns[self.rows == row].tolist())
 
     def statistics(self, phi: Array) -> Statistics:
         """With y a cell's deviation, and x its prompt's features less their mean on its example."""
         tried = np.flatnonzero(self.calls)
         features = phi[tried]
-        totals = (self.grid[tried].T.tocsr()[self.used]) @ features  # Σ φ for each example
+        places = (np.searchsorted(self.used, self.columns), self.rows)
+        grid = coo_array((np.ones(len(self.rows)), places), (len(self.used), len(phi)))
+        totals = grid @ phi  # Σ φ for each example
 
         # Σ x xᵀ = Σ φ φᵀ - Σ (total totalᵀ) / seen, which needs no row for each cell.
         whole = features * np.sqrt(self.calls[tried])[:, None]

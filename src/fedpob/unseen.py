@@ -56,13 +56,12 @@ def replay(
     calls: int,
     settings: Mapping[str, Any] | None = None,
     validation_size: int = VALIDATION_SIZE,
-    reference: bool = False,
 ) -> Unseen:
     """Each agent has the whole pool, its own share of the validation half, and `calls` to spend.
 
     A method that scores whole prompts does so on `validation_size` examples of that share.
     """
-    found = named_method(method, reference)
+    found = named_method(method)
     if found.query not in ("row", "calls"):
         raise ValueError(f"{found.name} does not learn from a pool's scores, so it cannot race")
     calls = check_integer("calls", calls, 1)
@@ -150,7 +149,11 @@ class _Game:
                 f"{self.calls} calls; raise the calls, or lower the validation size"
             )
         scores = [self.table.outcomes[:, share].mean(axis=1) for share in shares]
-        rounds = _PATIENCE * min(affordable, len(self.table.prompts))
+        rounds = min(affordable, len(self.table.prompts))
+        run = self._play(scores, rounds, size)
+        if run["distinct_evaluations"] == run["evaluations"]:
+            return run
+        rounds *= _PATIENCE  # its repeats were free, so it has calls left
         while True:
             try:
                 return self._play(scores, rounds, size)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 from fedpob import plots
 from fedpob.cli._columns import columns, number
@@ -42,7 +42,7 @@ def differences(runs: Sequence[Unseen], against: str) -> str:
         leads = [run["gain"] - theirs[_pairing(run)] for run in group]
         mean, error = _over_seeds(leads, group)
         seeds = len({run["seed"] for run in group})
-        return f"{mean:+.2f} ± {number(error * student.ppf(0.975, seeds - 1), '.2f')}"
+        return f"{mean:+.2f} ± {number(error * stdtrit(seeds - 1, 0.975), '.2f')}"
 
     title = f"Gain less that of {printable(against)}, paired, with 95% intervals:"
     return f"{title}\n{_by_budget(others, interval)}"

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from fedpob import llm, unseen
 from fedpob._checks import check_integer
 from fedpob._data import BUNDLED_OUTCOMES
-from fedpob._registry import named_method
+from fedpob._registry import named_method, settings_among
 from fedpob._workers import run_jobs
 from fedpob.cli._gains import differences, save_figure, summary
 from fedpob.cli._settings import warn_of_unused
@@ -59,7 +59,7 @@ def refuse_misplaced_flags(args: Namespace) -> None:
             raise ValueError("--validation-size is for outcome tables, so it needs --calls")
         return
     for name, default in _SCORE_TABLE_FLAGS.items():
-        if getattr(args, name, default) != default:
+        if getattr(args, name) != default:
             flag = "--" + name.replace("_", "-")
             raise ValueError(f"{flag} is for tables of scores, and does not go with --calls")
 
@@ -88,7 +88,7 @@ def replay_calls(args: Namespace) -> None:
         print(document)
     else:
         print(summary(runs))
-        if getattr(args, "against", None):
+        if args.against:
             print(f"\n{differences(runs, args.against)}")
     print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
 
@@ -103,25 +103,33 @@ def calls_runs(args: Namespace) -> list[Unseen]:
 
 def _jobs(args: Namespace) -> list[dict[str, Any]]:
     names = list(args.method or DEFAULT_METHODS)
-    if getattr(args, "against", None):
+    if args.against:
         names.append(args.against)
     names = list(dict.fromkeys(names))
     warn_of_unused(args.settings, names)
     methods = [named_method(name, args.reference) for name in names]
+    settings = {name: settings_among(names, name, args.settings) for name in names}
     sizes = list(dict.fromkeys(args.agents))
     budgets = sorted({check_integer("--calls", calls, 1) for calls in args.calls})
     seeds = range(check_integer("--seeds", args.seeds, 1))
-    common = {"settings": args.settings}
-    if args.validation_size is not None:
-        common["validation_size"] = args.validation_size
-
+    size = VALIDATION_SIZE if args.validation_size is None else args.validation_size
     tables = _load(args.paths or [BUNDLED_OUTCOMES])
+
+    jobs = []
+    for table, method, agents, calls, seed in product(tables, methods, sizes, budgets, seeds):
+        job: dict[str, Any] = {
+            "table": table,
+            "method": method,
+            "agents": agents,
+            "calls": calls,
+            "seed": seed,
+        }
+        jobs.append({**job, "settings": settings[method.name], "validation_size": size})
     narrowest = min(tables, key=lambda table: table.outcomes.shape[1])
-    for method, agents in product(methods, sizes):  # a bad setting fails now, not an hour in
-        unseen.replay(narrowest, method, agents, calls=budgets[0], **common)
-    names_of_arguments = ("table", "method", "agents", "calls", "seed")
-    combinations = product(tables, methods, sizes, budgets, seeds)
-    return [dict(zip(names_of_arguments, values, strict=True)) | common for values in combinations]
+    for job in jobs:  # a bad setting fails now, not an hour in
+        if job["table"] is narrowest and job["calls"] == budgets[0] and job["seed"] == 0:
+            unseen.replay(**job)
+    return jobs
 
 
 def _load(paths: Sequence[str | Path]) -> list[OutcomeTable]:
