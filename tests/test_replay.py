@@ -159,7 +159,7 @@ def test_the_bundled_experiment(tmp_path):
     script = [sys.executable, ROOT / "experiments.py"]
     out = subprocess.run(script, cwd=tmp_path, check=True, capture_output=True).stdout.decode()
     rows = {tuple(line.split()[:2]) for line in out.splitlines()}
-    assert {(m, n) for m in ("fedpob", "fedpob-plus", "random") for n in ("1", "3", "10")} <= rows
+    assert {(m, "1") for m in ("fedpob", "fedpob-plus", "random", "halving", "fedpob-race")} <= rows
     assert (tmp_path / "fedpob-out/replay.png").exists()
 
 

@@ -1,13 +1,15 @@
 """Outcome tables, and `fedpob replay --calls`."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from fedpob import cli, unseen
+from fedpob import cli, experiments, unseen
 from fedpob.outcomes import find_outcomes, read_outcomes, write_outcomes
 
+DATA = Path(__file__).parents[1] / "data"
 PROMPTS = [f"Prompt «{p}»\nwith a second line" for p in range(12)]
 
 
@@ -118,3 +120,13 @@ def test_the_command_reports_paired_gains(path, capsys):
 def test_flags_that_do_not_fit_are_refused(path, capsys, flags, cause):
     assert cli.main(["replay", str(path), *flags.split(), "--out", str(path.parent)]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_the_bundled_outcomes_agree_with_the_bundled_scores():
+    scores = {table.task: table for table in experiments.load_tables([DATA / "tables"])}
+    tables = find_outcomes(DATA / "outcomes")
+    assert {table.task for table in tables} == set(scores)
+    for table in tables:
+        assert table.prompts == scores[table.task].prompts
+        assert table.outcomes.shape[1] == 100  # the validation examples, and then the test's
+        np.testing.assert_allclose(table.outcomes[:, :50].mean(axis=1), scores[table.task].scores)

@@ -1,6 +1,6 @@
 """Replay a method on recorded outcomes under a budget in calls, and judge it on unseen examples.
 
-    table = fedpob.outcomes.read_outcomes("data/outcomes/opposites.flan-t5-base.json")
+    table = fedpob.outcomes.read_outcomes("data/outcomes/opposites.google-flan-t5-base.json")
     run = replay(table, "fedpob-race", calls=500)
     print(run["gain"], run["best"][0]["prompt"])
 

@@ -6,16 +6,14 @@ import numpy as np
 
 from fedpob import experiments
 from fedpob._data import BUNDLED_TABLES
-from fedpob.cli._replay import replay_runs
-from fedpob.cli._summary import save_figure, save_runs, summary
+from fedpob.cli._gains import save_figure, summary
+from fedpob.cli._replay_calls import calls_runs
+from fedpob.cli._summary import save_runs
 from fedpob.methods import Setup
 from fedpob.tasks import Table
 
 _ROUNDS = 20
-_COMPARISON = (
-    "replay --method fedpob fedpob-plus random fedpob-pref fedpob-pref-plus"
-    f" --agents 1 3 10 --rounds {_ROUNDS} --btl-scale apohf"
-)
+_RACE = "replay --calls 250 1000 --method random fedpob fedpob-plus halving fedpob-race --seeds 10"
 
 
 def demo(parser: ArgumentParser) -> None:
@@ -25,12 +23,13 @@ def demo(parser: ArgumentParser) -> None:
         print(f"\n{_showcase(table)}")
     print(f"\n{_fedone_showcase(tables[0])}")
 
-    args = parser.parse_args(_COMPARISON.split())
-    runs = replay_runs(args)
+    print("\nWhat a budget of LLM calls buys on the same tasks:", flush=True)
+    args = parser.parse_args(_RACE.split())
+    runs = calls_runs(args)
     save_runs(runs, args.out)
     print(f"\n{summary(runs)}\n")
     print(f"Figure: {save_figure(runs, args.out)}")
-    print(f"Same as: fedpob {_COMPARISON}")
+    print(f"Same as: fedpob {_RACE}")
 
 
 def _showcase(table: Table) -> str:

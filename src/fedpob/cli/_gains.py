@@ -12,7 +12,6 @@ from fedpob.tasks import printable
 from fedpob.unseen import Unseen
 
 _Entry = tuple[str, int]  # a method, and its number of agents
-_MOST_TASKS = 8  # for the table by task
 
 
 def summary(runs: Sequence[Unseen]) -> str:
@@ -26,9 +25,18 @@ def summary(runs: Sequence[Unseen]) -> str:
         f"± 1 s.e. over {seeds} seed(s) on {tables} table(s). Calls are for each agent.",
         f"Scoring every prompt on every validation example gains {exhaustive:.1f}.",
     ]
-    if 1 < len({run["task"] for run in runs}) <= _MOST_TASKS:
-        lines += ["", _by_task(runs)]
     return "\n".join(lines)
+
+
+def by_task(runs: Sequence[Unseen]) -> str:
+    """One task's gains can dwarf the others', so a mean alone would mislead."""
+    tasks = list(dict.fromkeys(run["task"] for run in runs))
+    rows: list[list[object]] = [["method", "agents", "calls", *map(printable, tasks)]]
+    for (method, agents), groups in _grouped(runs).items():
+        for calls, group in groups.items():
+            gains = [np.mean([r["gain"] for r in group if r["task"] == task]) for task in tasks]
+            rows.append([printable(method), agents, calls, *(f"{gain:.1f}" for gain in gains)])
+    return columns(rows)
 
 
 def differences(runs: Sequence[Unseen], against: str) -> str:
@@ -93,15 +101,4 @@ def _by_budget(runs: Sequence[Unseen], figure: Callable[[Sequence[Unseen]], str]
     rows: list[list[object]] = [["method", "agents", *(f"{calls} calls" for calls in budgets)]]
     for (method, agents), groups in _grouped(runs).items():
         rows.append([printable(method), agents, *(figure(groups[calls]) for calls in budgets)])
-    return columns(rows)
-
-
-def _by_task(runs: Sequence[Unseen]) -> str:
-    """One task's gains can dwarf the others', so a mean alone would mislead."""
-    tasks = list(dict.fromkeys(run["task"] for run in runs))
-    rows: list[list[object]] = [["method", "agents", "calls", *map(printable, tasks)]]
-    for (method, agents), groups in _grouped(runs).items():
-        for calls, group in groups.items():
-            gains = [np.mean([r["gain"] for r in group if r["task"] == task]) for task in tasks]
-            rows.append([printable(method), agents, calls, *(f"{gain:.1f}" for gain in gains)])
     return columns(rows)

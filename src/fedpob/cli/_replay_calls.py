@@ -16,13 +16,14 @@ from fedpob._checks import check_integer
 from fedpob._data import BUNDLED_OUTCOMES
 from fedpob._registry import named_method, settings_among
 from fedpob._workers import run_jobs
-from fedpob.cli._gains import differences, save_figure, summary
+from fedpob.cli._gains import by_task, differences, save_figure, summary
 from fedpob.cli._settings import warn_of_unused
 from fedpob.cli._summary import save_runs
 from fedpob.outcomes import OutcomeTable, find_outcomes
 from fedpob.unseen import VALIDATION_SIZE, Unseen
 
 DEFAULT_METHODS = ["fedpob-race", "halving"]
+_MOST_TASKS = 8  # more would make the table by task too wide
 _SCORE_TABLE_FLAGS = {  # with their defaults
     "rounds": 50,
     "shared": 0.5,
@@ -88,6 +89,8 @@ def replay_calls(args: Namespace) -> None:
         print(document)
     else:
         print(summary(runs))
+        if 1 < len({run["task"] for run in runs}) <= _MOST_TASKS:
+            print(f"\n{by_task(runs)}")
         if args.against:
             print(f"\n{differences(runs, args.against)}")
     print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
