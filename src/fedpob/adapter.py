@@ -1,33 +1,27 @@
-"""The wire of `fedpob verify`: one JSON object a line, each way (docs/conformance.md).
+"""The candidate's end of `fedpob verify`: one JSON object a line, each way (docs/conformance.md).
 
-`serve` is the candidate's end, for Python classes shaped like those of fedpob.py, and `_Child` is
-the checker's end. `python -m fedpob.adapter` serves the reference.
+`serve` speaks for Python classes shaped like those of fedpob.py, and `python -m fedpob.adapter`
+serves the reference.
 """
 
 import contextlib
+import dis
 import json
-import os
-import queue
-import signal
-import subprocess
 import sys
-import threading
 import traceback
-from collections.abc import Mapping, Sequence
-from typing import IO, Any, cast
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import fedpob
 from fedpob import fedone
+from fedpob._protocol import MATRICES, PROTOCOL, SMALL, Json, plain
 
-_Json = dict[str, Any]
+__all__ = ["serve"]
 
-_PROTOCOL = 1
-_SMALL = 8  # above this dimension, no d × d matrix crosses the wire
-_LONGEST_REPLY = 1_000_000  # bytes; a real one is under 10,000
-
-_REFERENCE: _Json = {
+REFERENCE: Json = {
     "fedpob-solo": fedpob.Agent,
     "fedpob-agent": fedpob.Agent,
     "fedpob-server": fedpob.Server,
@@ -38,25 +32,26 @@ _REFERENCE: _Json = {
     "fedone-agent": fedone.Agent,
     "fedone-server": fedone.Server,
 }
-_MESSAGES: dict[str, tuple[Any, Any]] = {  # up, down
-    "fedpob": (fedpob.Upload, fedpob.Broadcast),
-    "pref": (fedpob.PrefUpload, fedpob.PrefBroadcast),
-    "fedone": (fedone.Message, fedone.Message),
-}
-_STATE: dict[str, dict[str, tuple[str, ...]]] = {  # what an agent may report after each request
-    "fedpob": {
-        "select": ("V", "theta", "ucb"),
-        "observe": ("W_new", "b_new", "trigger_value"),
-        "upload": ("W_new", "b_new"),
-        "download": ("W_sync", "b_sync", "V_last", "t_last"),
-    },
-    "pref": {"select": ("ucb",), "download": ("theta", "W_sync")},
-    "fedone": {"observe": ("g",), "download": ("alpha",)},
-}
-_MATRICES = ("V", "V_last", "W_new", "W_sync")
+_UPLOAD = {"fedpob": fedpob.Upload, "pref": fedpob.PrefUpload, "fedone": fedone.Message}
+_BROADCAST = {"fedpob": fedpob.Broadcast, "pref": fedpob.PrefBroadcast, "fedone": fedone.Message}
+_SETTINGS = "lam nu D kappa_mu delta length samples eta tau weight_decay"
 
-
-# ---- The candidate's end -----------------------------------------------------------------------
+# What an agent may report after each request, in the order of the pseudocode.
+_STATE = {
+    ("fedpob", "select"): ("V", "theta", "ucb"),
+    ("fedpob", "observe"): ("W_new", "b_new", "trigger_value"),
+    ("fedpob", "upload"): ("W_new", "b_new"),
+    ("fedpob", "download"): ("W_sync", "b_sync", "V_last", "t_last"),
+    ("pref", "select"): ("ucb",),
+    ("pref", "download"): ("theta", "W_sync"),
+    ("fedone", "observe"): ("g",),
+    ("fedone", "download"): ("alpha",),
+}
+# What `observe` computes for the upload. These names only help to place an exception.
+_PREPARED = {
+    ("pref", "observe"): ("theta_a", "grad_L", "W_new"),
+    ("fedone", "observe"): ("alpha",),
+}
 
 
 def serve(
@@ -67,16 +62,16 @@ def serve(
     state: bool = True,
 ) -> None:
     """Answer the checker on standard input and output. The arguments are those of `check`."""
-    adapter, wire = _Adapter(parts, readings, precision, state), sys.stdout
+    adapter = Adapter(parts, readings, precision, state)
+    wire = sys.stdout
     with contextlib.redirect_stdout(sys.stderr):  # a stray print() must not reach the wire
         for line in sys.stdin:
             reply = adapter.ask(json.loads(line))
-            if "error" in reply:
-                print(adapter.traceback, end="", file=sys.stderr, flush=True)
-            print(json.dumps(reply), file=wire, flush=True)
+            print(json.dumps(reply, default=repr), file=wire, flush=True)
+    print(adapter.close(), end="", file=sys.stderr)
 
 
-class _Adapter:
+class Adapter:
     """Turns requests into calls of Python objects, and their results into replies."""
 
     def __init__(
@@ -88,215 +83,232 @@ class _Adapter:
     ) -> None:
         if not isinstance(parts, Mapping):
             raise ValueError('name each part, as in {"fedpob-agent": MyAgent}')
-        self.parts, self.state, self.traceback = parts, state, ""
-        self.hello = {"protocol": _PROTOCOL, "parts": list(parts), "precision": precision}
-        self.hello["readings"] = dict(readings or {})
+        self.parts = parts
+        self.readings = dict(readings or {})
+        self.precision = precision
+        self.reports_state = state
+        self.traceback = ""
 
-    def ask(self, request: _Json) -> _Json:
-        ops = {"start": self.start, "aggregate": self.aggregate, "round": self.round}
+        self.algorithm = ""  # `start` sets these for each case
+        self.agents: list[Any] = []
+
+    def ask(self, request: Json) -> Json:
         try:
-            op = request["op"]
-            return cast(
-                _Json, _plain(self.hello if op == "hello" else ops.get(op, self.act)(request))
-            )
+            reply = self.answer(request)
         except Exception as error:
-            self.traceback = traceback.format_exc()
-            return {"error": f"{type(error).__name__}: {error}"}
+            reply = self.confess(error, request)
+        copy: Json = plain(reply)
+        return copy
 
-    def start(self, request: _Json) -> _Json:
-        self.algorithm, role = request["part"].split("-")
-        self.up, self.down = _MESSAGES[self.algorithm]
-        self.solo, self.wide = role == "solo", request.get("d", 0) > _SMALL
+    def close(self) -> str:
+        """The traceback of the first exception. Later ones tend to follow from it."""
+        return self.traceback
+
+    def answer(self, request: Json) -> Json:
+        whole: dict[str, Callable[[Json], Json]] = {
+            "hello": self.hello,
+            "start": self.start,
+            "aggregate": self.aggregate,
+            "round": self.round,
+        }
+        if request["op"] in whole:
+            return whole[request["op"]](request)
+
+        act = {
+            "select": self.select,
+            "observe": self.observe,
+            "upload": self.upload,
+            "download": self.download,
+        }[request["op"]]
+        reply = act(self.agents[request["agent"]], request)
+        names = _STATE.get((self.algorithm, request["op"]), ())
+        if state := self.state(request, names, reply):
+            reply["state"] = state
+        return reply
+
+    # Building the candidate's objects
+
+    def hello(self, request: Json) -> Json:
+        return {
+            "protocol": PROTOCOL,
+            "parts": list(self.parts),
+            "precision": self.precision,
+            "readings": self.readings,
+        }
+
+    def start(self, request: Json) -> Json:
+        self.algorithm, self.role = request["part"].split("-")
+        self.wide = request.get("d", 0) > SMALL
         self.noise: dict[int, Any] = {}
-        made = self.parts[request["part"]]
-        self.play_round: Any
-        agent, server, self.play_round = made if role == "loop" else (made, made, None)
-        if role != "server":
-            self.agents = [self.agent(agent, request, a) for a in range(request["agents"])]
-        if role in ("server", "loop"):
-            sizes = ("length", "size") if self.algorithm == "fedone" else ("d",)
-            settings = {"lam": request["lam"]} if self.algorithm == "pref" else {}
-            self.server = server(*(request[name] for name in sizes), **settings)
+
+        given = self.parts[request["part"]]
+        if self.role == "server":
+            self.server = self.new_server(given, request)
+            return {}
+        if self.role == "loop":
+            given, make_server, self.play_round = given
+            self.server = self.new_server(make_server, request)
+        self.agents = [self.new_agent(given, request, a) for a in range(request["agents"])]
         return {}
 
-    def agent(self, make: Any, request: _Json, a: int) -> Any:
-        names = ("lam", "nu", "D", "kappa_mu", "delta", "length", "samples", "eta", "tau")
-        settings = {name: request[name] for name in names if name in request}
-        if self.algorithm == "fedone":  # token j is the text "j"
-            vocabulary = [str(j) for j in range(request["size"])]
+    def new_agent(self, make: Any, request: Json, a: int) -> Any:
+        settings = {name: request[name] for name in _SETTINGS.split() if name in request}
+        if self.algorithm == "fedone":
+            vocabulary = [str(j) for j in range(request["size"])]  # token j is the text "j"
             return make(vocabulary, lambda t, shape: np.array(self.noise[a]), **settings)
-        theta0 = [np.array(request["theta0"])] if self.algorithm == "pref" else []
-        return make(np.array(request["arms"][a]), *theta0, **settings)
+        arms = np.array(request["arms"][a])
+        if self.algorithm == "pref":
+            return make(arms, np.array(request["theta0"]), **settings)
+        return make(arms, **settings)
 
-    def act(self, request: _Json) -> _Json:
-        op, t, agent = request["op"], request.get("t"), self.agents[request["agent"]]
-        reply: _Json = {}
-        if op == "select":
-            self.noise[request["agent"]] = request.get("noise")
-            reply["choice"] = agent.select(t)
-            if self.algorithm == "fedone":
-                reply["choice"] = [[int(j) for j in text.split()] for text in reply["choice"]]
-        elif op == "observe":
-            choice, feedback = request["choice"], request["feedback"]
-            if self.algorithm == "fedone":
-                choice, feedback = [" ".join(map(str, row)) for row in choice], np.array(feedback)
-            agent.observe(t, tuple(choice) if self.algorithm == "pref" else choice, feedback)
-            if self.algorithm == "fedpob" and not self.solo:
-                reply["sync"] = agent.wants_sync()
-        elif op == "upload":
-            reply = _fields(self.up, agent.upload())
-        elif op == "download":
-            agent.download(t, _message(self.down, request))
-        else:
-            raise ValueError(f"unknown op {op!r}")
-        state = {}
-        for name in _STATE[self.algorithm].get(op, ()) if self.state else ():
-            if not (self.wide and name in _MATRICES) and hasattr(agent, name):
-                value = getattr(agent, name)
-                if callable(value):
-                    duel = (self.algorithm, name) == ("pref", "ucb")
-                    value = value(t, reply["choice"][0]) if duel else value()
-                state[name] = sum(value) if name == "ucb" and isinstance(value, tuple) else value
-        return {**reply, "state": state} if state else reply
+    def new_server(self, make: Any, request: Json) -> Any:
+        if self.algorithm == "fedone":
+            return make(request["length"], request["size"])
+        if self.algorithm == "pref":
+            return make(request["d"], lam=request["lam"])
+        return make(request["d"])
 
-    def aggregate(self, request: _Json) -> _Json:
-        uploads = [_message(self.up, fields) for fields in request["uploads"]]
-        return _fields(self.down, self.server.aggregate(uploads))
+    # Calling them
 
-    def round(self, request: _Json) -> _Json:
+    def select(self, agent: Any, request: Json) -> Json:
+        if self.algorithm != "fedone":
+            return {"choice": agent.select(request["t"])}
+        self.noise[request["agent"]] = request["noise"]
+        prompts = agent.select(request["t"])
+        return {"choice": [[int(j) for j in prompt.split()] for prompt in prompts]}
+
+    def observe(self, agent: Any, request: Json) -> Json:
+        choice = request["choice"]
+        feedback = request["feedback"]
+        if self.algorithm == "pref":
+            choice = tuple(choice)
+        if self.algorithm == "fedone":
+            choice = [" ".join(map(str, tokens)) for tokens in choice]
+            feedback = np.array(feedback)
+        agent.observe(request["t"], choice, feedback)
+        if (self.algorithm, self.role) == ("fedpob", "agent"):
+            return {"sync": agent.wants_sync()}
+        return {}
+
+    def upload(self, agent: Any, request: Json) -> Json:
+        return _fields(_UPLOAD[self.algorithm], agent.upload())
+
+    def download(self, agent: Any, request: Json) -> Json:
+        agent.download(request["t"], _message(_BROADCAST[self.algorithm], request))
+        return {}
+
+    def aggregate(self, request: Json) -> Json:
+        uploads = [_message(_UPLOAD[self.algorithm], fields) for fields in request["uploads"]]
+        return _fields(_BROADCAST[self.algorithm], self.server.aggregate(uploads))
+
+    def round(self, request: Json) -> Json:
         choices: dict[int, Any] = {}
         uploaded: list[int] = []
-        state: _Json = {}
+        state: Json = {}
 
-        def answer(t: int, a: int, choice: Any) -> Any:
+        def feedback(t: int, a: int, choice: Any) -> Any:
             choices[a] = choice
             return request["feedback"][a]
 
-        class Watched:
-            def __init__(self, a: int, agent: Any) -> None:
-                self.a, self.agent = a, agent
+        def note_upload(a: int) -> None:
+            uploaded.append(a)
+            state.setdefault("played", len(choices))
 
-            def __getattr__(self, name: str) -> Any:
-                return getattr(self.agent, name)
+        agents = [_watched(agent, a, note_upload) for a, agent in enumerate(self.agents)]
+        self.play_round(request["t"], agents, self.server, feedback)
+        reply: Json = {"choices": [choices[a] for a in sorted(choices)], "uploaded": uploaded}
+        if state and self.reports_state:
+            reply["state"] = state
+        return reply
 
-            def upload(self) -> Any:
-                uploaded.append(self.a)
-                state.setdefault("played", len(choices))
-                return self.agent.upload()
+    # Reading their state
 
-        agents = [Watched(a, agent) for a, agent in enumerate(self.agents)]
-        self.play_round(request["t"], agents, self.server, answer)
-        reply = {"choices": [choices[a] for a in sorted(choices)], "uploaded": uploaded}
-        return {**reply, "state": state} if state and self.state else reply
+    def state(self, request: Json, names: Sequence[str], reply: Json) -> Json:
+        """Those of the named attributes, or methods' results, that the agent has."""
+        if not self.reports_state:
+            return {}
+        agent = self.agents[request["agent"]]
+        state = {}
+        for name in names:
+            if (self.wide and name in MATRICES) or not hasattr(agent, name):
+                continue
+            value = getattr(agent, name)
+            if callable(value) and (self.algorithm, name) == ("pref", "ucb"):
+                value = value(request["t"], reply["choice"][0])
+            elif callable(value):
+                value = value()
+            if name == "ucb" and isinstance(value, tuple):  # the mean and the bonus
+                value = sum(value)
+            state[name] = value
+        return state
+
+    def confess(self, error: Exception, request: Json) -> Json:
+        """The reply to a request that raised: where it did, and what it had computed by then."""
+        self.traceback = self.traceback or "".join(traceback.format_exception(error))
+        reply: Json = {"error": f"{type(error).__name__}: {error}"}
+        if code := _own_line(error):
+            reply["code"] = code
+
+        step = (self.algorithm, request["op"])
+        names = _STATE.get(step, ()) + _PREPARED.get(step, ())
+        if self.reports_state and (name := _unfinished(error, names)):
+            reply["computing"] = name
+            with contextlib.suppress(Exception):  # a broken agent's methods may raise again
+                reply["state"] = self.state(request, names[: names.index(name)], {})
+        return reply
 
 
-def _message(kind: Any, fields: _Json) -> Any:
+def _watched(agent: Any, a: int, note_upload: Callable[[int], None]) -> Any:
+    """A stand-in for agent a that tells when it uploads."""
+
+    class Watched:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(agent, name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            setattr(agent, name, value)
+
+        def upload(self) -> Any:
+            note_upload(a)
+            return agent.upload()
+
+    return Watched()
+
+
+def _message(kind: Any, fields: Json) -> Any:
     return kind(*(np.array(fields[name]) for name in kind._fields))
 
 
-def _fields(kind: Any, message: Any) -> _Json:
+def _fields(kind: Any, message: Any) -> Json:
     """A message's fields by name or, from a plain tuple, in the reference's order."""
     if all(hasattr(message, name) for name in kind._fields):
         return {name: getattr(message, name) for name in kind._fields}
+    if not np.iterable(message) or len(message) != len(kind._fields):
+        raise TypeError(f"the message must be ({', '.join(kind._fields)}), not {message!r:.60}")
     return dict(zip(kind._fields, message, strict=True))
 
 
-def _plain(value: Any) -> Any:
-    """A copy made of the types that JSON has."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
+def _own_line(error: Exception) -> str | None:
+    """The last line that ran in the candidate's file, which is the first file after this one."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+    if not frames:
+        return None
+    last = [frame for frame in frames if frame.filename == frames[0].filename][-1]
+    return f"{Path(last.filename).name}, line {last.lineno}: {last.line}"
 
 
-# ---- The checker's end -------------------------------------------------------------------------
-
-
-class _Fault(Exception):
-    """The candidate broke the protocol, so its algorithm could not be judged."""
-
-
-class _Child:
-    """A candidate in its own process group. Threads hold the pipes, so that no call can block."""
-
-    def __init__(self, command: Sequence[str], timeout: float) -> None:
-        pipe = subprocess.PIPE
-        try:
-            self.process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-            )
-        except OSError as error:
-            raise ValueError(f"cannot start {command[0]}: {error.strerror}") from None
-        self.timeout, self.tail = timeout, b""
-        self.fault: _Fault | None = None
-        self.requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self.replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self.threads = [threading.Thread(target=f, daemon=True) for f in (self.talk, self.listen)]
-        for thread in self.threads:
-            thread.start()
-
-    def talk(self) -> None:
-        stdin, stdout = cast(tuple[IO[bytes], IO[bytes]], (self.process.stdin, self.process.stdout))
-        with contextlib.suppress(OSError), stdout, stdin:
-            while request := self.requests.get():
-                stdin.write(request)
-                stdin.flush()
-                self.replies.put(stdout.readline(_LONGEST_REPLY + 1))
-        self.replies.put(b"")
-
-    def listen(self) -> None:
-        with cast(IO[bytes], self.process.stderr) as stderr:
-            while chunk := os.read(stderr.fileno(), 65536):
-                self.tail = (self.tail + chunk)[-4000:]
-
-    def ask(self, request: _Json) -> _Json:
-        if not self.fault:
-            try:
-                return self.exchange(request)
-            except _Fault as error:
-                self.fault = error  # a late reply would be taken for the next one
-        raise self.fault
-
-    def exchange(self, request: _Json) -> _Json:
-        self.requests.put(json.dumps(request).encode() + b"\n")
-        try:
-            line = self.replies.get(timeout=self.timeout)
-        except queue.Empty:
-            if self.process.poll() is None:
-                hint = "flush each line, or raise --timeout"
-                raise _Fault(f"no reply within {self.timeout:g} s ({hint})") from None
-            line = b""
-        if not line:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                code = self.process.wait(2)
-                ending = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-                raise _Fault(f"the candidate {ending} before it replied")
-            raise _Fault("the candidate closed its standard input or output before it replied")
-        if len(line) > _LONGEST_REPLY:
-            raise _Fault(f"the reply is longer than {_LONGEST_REPLY:,} bytes")
-        with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(reply := json.loads(line), dict):
-                return reply
-        text = line.decode(errors="replace").strip()
-        raise _Fault(f"the reply is not a JSON object (log to standard error): {text!r:.200}")
-
-    def close(self) -> str:
-        """End the candidate and whatever it started. Returns the end of its standard error."""
-        self.requests.put(b"")
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self.process.wait(1)  # time to see the end of its input and leave by itself
-        finally:
-            if hasattr(os, "killpg"):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.kill()
-            self.process.wait()
-        for thread in self.threads:
-            thread.join(1)
-        return self.tail.decode(errors="replace")
+def _unfinished(error: Exception, names: Sequence[str]) -> str | None:
+    """Which value the code that raised was working on: it is a method, or the next one stored."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in reversed(frames):
+        if frame.f_code.co_name in names:
+            return frame.f_code.co_name
+        for instruction in dis.get_instructions(frame.f_code):
+            stores = instruction.opname == "STORE_ATTR" and instruction.argval in names
+            if stores and instruction.offset >= frame.f_lasti:
+                return str(instruction.argval)
+    return None
 
 
 if __name__ == "__main__":
-    serve(_REFERENCE)
+    serve(REFERENCE)
