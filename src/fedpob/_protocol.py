@@ -47,6 +47,10 @@ READINGS: dict[str, dict[str, tuple[Any, ...]]] = {
 class Fault(Exception):
     """The candidate broke the protocol, so its algorithm could not be judged."""
 
+    def __init__(self, message: str, field: str = "") -> None:
+        super().__init__(message)
+        self.field = field  # the value that has the wrong form, if one has
+
 
 def plain(value: Any) -> Any:
     """A copy made of the types that JSON has."""

@@ -34,21 +34,25 @@ REFERENCE: Json = {
 }
 _UPLOAD = {"fedpob": fedpob.Upload, "pref": fedpob.PrefUpload, "fedone": fedone.Message}
 _BROADCAST = {"fedpob": fedpob.Broadcast, "pref": fedpob.PrefBroadcast, "fedone": fedone.Message}
-_SETTINGS = "lam nu D kappa_mu delta length samples eta tau weight_decay"
+_SETTINGS = "lam nu D kappa_mu delta length samples eta tau"
 
 # What an agent may report after each request, in the order of the pseudocode.
 _STATE = {
+    ("fedpob", "start"): ("W_sync", "b_sync", "W_new", "b_new", "V_last", "t_last"),
     ("fedpob", "select"): ("V", "theta", "ucb"),
     ("fedpob", "observe"): ("W_new", "b_new", "trigger_value"),
     ("fedpob", "upload"): ("W_new", "b_new"),
     ("fedpob", "download"): ("W_sync", "b_sync", "V_last", "t_last"),
+    ("pref", "start"): ("theta", "W_sync", "grad_L"),
     ("pref", "select"): ("ucb",),
     ("pref", "download"): ("theta", "W_sync"),
+    ("fedone", "start"): ("alpha",),
     ("fedone", "observe"): ("g",),
     ("fedone", "download"): ("alpha",),
 }
-# What `observe` computes for the upload. These names only help to place an exception.
+# What else a request computes. These names only help to place an exception.
 _PREPARED = {
+    ("pref", "select"): ("first",),
     ("pref", "observe"): ("theta_a", "grad_L", "W_new"),
     ("fedone", "observe"): ("alpha",),
 }
@@ -149,7 +153,10 @@ class Adapter:
             given, make_server, self.play_round = given
             self.server = self.new_server(make_server, request)
         self.agents = [self.new_agent(given, request, a) for a in range(request["agents"])]
-        return {}
+        if self.role == "loop":
+            return {}
+        state = self.state({"agent": 0}, _STATE[self.algorithm, "start"], {})
+        return {"state": state} if state else {}
 
     def new_agent(self, make: Any, request: Json, a: int) -> Any:
         settings = {name: request[name] for name in _SETTINGS.split() if name in request}
@@ -251,8 +258,10 @@ class Adapter:
 
         step = (self.algorithm, request["op"])
         names = _STATE.get(step, ()) + _PREPARED.get(step, ())
-        if self.reports_state and (name := _unfinished(error, names)):
+        name = _unfinished(error, names)
+        if self.reports_state and name:
             reply["computing"] = name
+        if name and step == ("fedpob", "select"):  # only there is each value made from the last
             with contextlib.suppress(Exception):  # a broken agent's methods may raise again
                 reply["state"] = self.state(request, names[: names.index(name)], {})
         return reply
@@ -304,7 +313,7 @@ def _unfinished(error: Exception, names: Sequence[str]) -> str | None:
         if frame.f_code.co_name in names:
             return frame.f_code.co_name
         for instruction in dis.get_instructions(frame.f_code):
-            stores = instruction.opname == "STORE_ATTR" and instruction.argval in names
+            stores = instruction.opname.startswith("STORE") and instruction.argval in names
             if stores and instruction.offset >= frame.f_lasti:
                 return str(instruction.argval)
     return None
