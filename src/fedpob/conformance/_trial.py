@@ -129,8 +129,6 @@ class Trial:
             if doubted and not self.vouched(name):
                 for a in range(self.N):
                     self.doubts[a, name] = {self.LINES["start"]["all"]}
-            if name in self.state:
-                self.findings.reported.add(name)
 
     def made(self, name: str, /, **inputs: Any) -> None:
         """In the current request, the candidate makes this value from these."""
