@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedpob.adapter import _Adapter
-from fedpob.conformance import _verify
+from fedpob.adapter import Adapter
+from fedpob.conformance._verify import verify
 
 SOURCE = Path(__file__).with_name("variants.py").read_text(encoding="utf-8")
 
@@ -19,10 +19,15 @@ class Bug(NamedTuple):
     old: str
     new: str
     solver: str = "exact"
+    case: str = ""  # the case that was made for it, if the plain ones are not enough
 
 
 def group(part, line, *edits):
     return [Bug(name, part, line, *edit) for name, *edit in edits]
+
+
+def odd(case, part, line, name, old, new):
+    return Bug(name, part, line, old, new, case=case)
 
 
 # fmt: off
@@ -47,14 +52,13 @@ BUGS = [
         ("no time factor", "(t - self.t_last) * gain", "gain"),
         ("logarithm to base 2", "* gain", "* gain / np.log(2)"),
         (">= for >", "trigger_value > self.D", "trigger_value >= self.D"),
-        ("V_last not updated", "self.lam * self.eye + self.W_sync, t", "self.V_last, t"),
-        ("t_last not updated", "self.W_sync, t\n", "self.W_sync, 0\n"),
-        ("raw determinant", "np.linalg.slogdet(self.V)[1] - np.linalg.slogdet(self.V_last)[1]",
-            "np.log(np.linalg.det(self.V) / np.linalg.det(self.V_last))")),
+    ),
     *group("fedpob-agent", "Alg. 1, line 11",
         ("ridge uploaded", "message = self.W_new,", "message = self.W_new + self.lam * self.eye,"),
         ("buffers not reset", "0 * self.W_new, 0 * self.b_new", "self.W_new, self.b_new")),
     *group("fedpob-agent", "Alg. 1, line 12",
+        ("V_last not updated", "self.lam * self.eye + self.W_sync, t", "self.V_last, t"),
+        ("t_last not updated", "self.W_sync, t\n", "self.W_sync, 0\n"),
         ("broadcast added to W_sync", "self.W_sync, self.b_sync = (x.astype(self.u.dtype) for x in "
             "message)", "self.W_sync, self.b_sync = self.W_sync + message[0], message[1]")),
     *group("fedpob-loop", "Alg. 2, line 1", ("all agents must ask", "if any(", "if all(")),
@@ -104,6 +108,53 @@ BUGS = [
     *group("fedone-agent", "FedOne, step 3", ("divides by I", "(self.I - 1)", "self.I")),
     *group("fedone-agent", "FedOne, step 4", ("gradient ascent", "- self.eta", "+ self.eta")),
     *group("fedone-server", "FedOne, step 5", ("logits summed", "np.mean([", "np.sum([")),
+    *group("fedpob-agent", "Alg. 1, line 1",
+        ("V_last starts at I", "= lam * self.eye, 0, []", "= self.eye, 0, []")),
+    *group("pref-agent", "Alg. 3, line 1",
+        ("theta0 ignored", "theta0.astype(dtype)", "0 * theta0.astype(dtype)")),
+    odd("tall", "fedpob-agent", "Alg. 1, line 8", "raw determinant",
+        "np.linalg.slogdet(self.V)[1] - np.linalg.slogdet(self.V_last)[1]",
+        "np.log(np.linalg.det(self.V) / np.linalg.det(self.V_last))"),
+    odd("zeros", "fedpob-agent", "Alg. 1, line 7", "a score of 0 is skipped",
+        "self.u[p], self.u[p])", "self.u[p], self.u[p]) * bool(s)"),
+    odd("signed", "fedpob-agent", "Alg. 1, line 7", "scores clipped",
+        "self.u[p] * s", "self.u[p] * min(max(s, 0), 1)"),
+    odd("costs", "fedpob-agent", "Alg. 1, line 5", "the best so far starts at -1",
+        "return self.pick(self.ucb)", "return self.pick(np.maximum(self.ucb, -1))"),
+    odd("greedy", "fedpob-agent", "Alg. 1, line 5", "nu = 0 means the default",
+        "self.nu * np", "(self.nu or 0.3) * np"),
+    odd("close", "fedpob-agent", "Alg. 1, line 5", "bounds rounded",
+        "return self.pick(self.ucb)", "return self.pick(self.ucb.round(5))"),
+    odd("thousand", "fedpob-agent", "Alg. 1, line 5", "only 1,000 prompts are seen",
+        "return self.pick(self.ucb)", "return self.pick(self.ucb[:1000])"),
+    odd("faint", "fedpob-agent", "Alg. 1, line 3", "a floor under lambda",
+        "self.V = self.lam *", "self.V = max(self.lam, 1e-6) *"),
+    odd("brink", "fedpob-agent", "Alg. 1, line 8", "a margin on D",
+        "value > self.D", "value > self.D + 1e-4"),
+    odd("quiet", "fedpob-agent", "Alg. 1, line 8", "time factor capped",
+        "(t - self.t_last) * gain", "min(t - self.t_last, 50) * gain"),
+    odd("twins", "fedpob-server", "Alg. 2, line 4", "identical uploads merged",
+        "zip(*uploads, strict=True))\n        self.W, self.b",
+        "zip(*{str(m): m for m in uploads}.values()))\n        self.W, self.b"),
+    odd("many", "fedpob-server", "Alg. 2, line 4", "only 32 uploads are read",
+        "self.dtype).sum(", "self.dtype)[:32].sum("),
+    odd("logits", "pref-agent", "Alg. 3, line 6", "the sigmoid overflows",
+        "(1 + np.tanh(z / 2)) / 2", "np.exp(z) / (1 + np.exp(z))"),
+    odd("logits", "pref-agent", "Alg. 3, line 6", "logits clipped",
+        "np.tanh(z / 2)", "np.tanh(np.clip(z, -8, 8) / 2)"),
+    odd("kappa", "pref-agent", "Alg. 3, line 4", "kappa taken for a count",
+        "t * self.N /", "t * max(1, round(self.N)) /"),
+    odd("marathon", "pref-agent", "Alg. 3, line 6", "only the last 100 duels",
+        "np.vstack([self.X, x]), np.append(self.y, x.dtype.type(omega))",
+        "np.vstack([self.X, x])[-100:], np.append(self.y, omega)[-100:]"),
+    odd("logits", "fedone-agent", "FedOne, step 3", "softmax overflows",
+        "np.exp(self.alpha - self.alpha.max(axis=1, keepdims=True))", "np.exp(self.alpha)"),
+    odd("signed", "fedone-agent", "FedOne, step 3", "losses clipped",
+        "self.g = 0 * P", "self.g, losses = 0 * P, losses.clip(0, 1)"),
+    odd("few", "fedone-server", "FedOne, step 5", "idle clients count with their old upload",
+        "return (np.mean([m[0] for m in uploads], axis=0),)",
+        "self.old = uploads + getattr(self, 'old', [])[len(uploads):]; "
+        "return (np.mean([m[0] for m in self.old], axis=0),)"),
 ]
 # fmt: on
 
@@ -125,11 +176,11 @@ def declared(bug):
     return ["fedpob-agent", "fedpob-server", bug.part] if "loop" in bug.part else [bug.part]
 
 
-def report(bug, names, *, state=True, seed=0):
+def report(bug, names, *, state=True, seed=0, cases=()):
     """The checker's report, when the candidate declares these parts."""
     made = parts(bug)
-    adapter = _Adapter({p: made[p] for p in names}, {"solver": bug.solver}, state=state)
-    return _verify(adapter.ask, seed, (), str)
+    start = partial(Adapter, {p: made[p] for p in names}, {"solver": bug.solver}, state=state)
+    return verify(start, seed, cases)
 
 
 def follows(vector, made):
@@ -141,7 +192,7 @@ def follows(vector, made):
         same_shape = np.shape(expected) == np.shape(got)
         return same_shape and np.allclose(expected, got, rtol=0, atol=vector["tolerance"])
 
-    adapter = _Adapter(made)
+    adapter = Adapter(made)
     for step in vector["steps"]:
         reply, expected = adapter.ask(step["request"]), dict(step["reply"])
         assert "error" not in reply, adapter.traceback

@@ -100,7 +100,7 @@ def bound_descent(agent, X):
     """Line 6 by steps under a fixed bound on the Hessian, which cannot overshoot."""
     theta = agent.theta
     step = np.linalg.inv(X.T @ X / 4 + agent.lam * agent.eye)
-    for _ in range(300):
+    for _ in range(3000):
         g = agent.gradient(theta)
         if np.linalg.norm(g) < 1e-6:  # the least accuracy that the docs promise to accept
             break
@@ -190,11 +190,15 @@ class Client:
         return [" ".join(self.words[self.pick(row)] for row in self.alpha + g) for g in G]
 
     def observe(self, t, prompts, losses):
-        P = np.exp(self.alpha) / np.exp(self.alpha).sum(axis=1, keepdims=True)
+        P = np.exp(self.alpha - self.alpha.max(axis=1, keepdims=True))
+        P /= P.sum(axis=1, keepdims=True)
         self.g = 0 * P
         for prompt, loss in zip(prompts, losses, strict=True):
             onehot = np.array([[w == token for w in self.words] for token in prompt.split()])
             self.g += (loss - losses.mean()) * (onehot - P) / (self.I - 1)
+        self.step()
+
+    def step(self):
         self.alpha = self.alpha - self.eta * self.g
 
     def upload(self):
@@ -202,6 +206,18 @@ class Client:
 
     def download(self, t, message):
         self.alpha = message[0].astype(self.alpha.dtype)
+
+
+class AdamW(Client):
+    k, m, v = 0, 0, 0
+
+    def step(self):
+        self.k += 1
+        self.m += (self.g - self.m) / 10
+        self.v += (self.g**2 - self.v) / 1000
+        size = np.sqrt(self.v) / (1 - 0.999**self.k) ** 0.5 + 1e-8
+        move = self.m / size / (1 - 0.9**self.k)
+        self.alpha = self.alpha * (1 - self.eta / 100) - move * self.eta
 
 
 class ClientServer:
@@ -240,6 +256,12 @@ VARIANTS = {  # the arguments of `check`
     "float32": {"parts": everything(FLOAT32, FLOAT32), "precision": "float32"},
     "last-index ties": {
         "parts": {k: v for k, v in everything({"pick": last}, {}).items() if k.endswith("agent")}
+    },
+    "AdamW": {"parts": {"fedone-agent": AdamW}, "readings": {"optimizer": "adamw"}},
+    "AdamW in float32": {
+        "parts": {"fedone-agent": partial(AdamW, **FLOAT32)},
+        "readings": {"optimizer": "adamw"},
+        "precision": "float32",
     },
     "MINPACK for line 6": {"parts": {"pref-agent": partial(PrefAgent, fit=minpack)}},
 }

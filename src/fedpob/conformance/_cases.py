@@ -52,6 +52,7 @@ def _tokens(
 
 
 _CHOOSERS = "solo agent loop"
+_SYNCERS = "agent server loop"
 _SMALL_THETA = (0.0, 0.01)  # the paper's
 
 # The columns are pools, d, rounds, λ, ν and D.
@@ -77,11 +78,11 @@ _FEDPOB = {
     "brink": _scores((1, 2, 3, 4), 1, 2, 1, 0.3, 1, pool=draws.brink, roles="agent"),
     "faint": _scores((6, 8), 3, 10, 2e-8, 1, 2, scale=1e-4),
     "stiff": _scores((6, 8), 4, 10, 0.001, 1, 12, slack=100),
-    "many": _scores((3, 5) * 35, 2, 4, 2, 1, 0.5),
+    "many": _scores((3, 5) * 35, 2, 3, 2, 1, 0.5, roles=_SYNCERS),
     "thousand": _scores((1100,), 4, 8, 0.5, 2, 2, pool=draws.rising, roles=_CHOOSERS),
     "quiet": _scores((8, 5), 3, 130, 2, 1, 1200, roles="agent loop"),
     "marathon": _scores((15,), 3, 300, 0.5, 2, 0.01),
-    "real": _scores((140, 260) * 6, 8, 60, 1, 0.3, 10, pool=draws.cone, slack=10),
+    "real": _scores((110, 140) * 6, 8, 52, 1, 0.3, 10, pool=draws.cone, slack=10, roles=_SYNCERS),
     "tall": _scores((5, 4), 120, 4, 1000, 1, 1.5, scale=30, slack=10),
     "wide": _scores((4,), 768, 2, 0.25, 0.3, 1, pool=draws.unit, slack=10, roles="solo agent"),
 }
@@ -110,7 +111,7 @@ _PREF = {
     "many": _duels((3, 5) * 20, 2, 3, 2, 0.1, 40),
     "thousand": _duels((1100,), 4, 4, 0.5, 0.1, 1, pool=draws.rising, roles="agent loop"),
     "marathon": _duels((30,), 3, 140, 2, 0.01, 1),
-    "real": _duels((140, 260) * 5, 8, 52, 1, 0.1, 10, pool=draws.unit, theta0=_SMALL_THETA,
+    "real": _duels((110, 140) * 5, 8, 52, 1, 0.1, 10, pool=draws.unit, theta0=_SMALL_THETA,
                    slack=10),
     "tall": _duels((5, 4), 40, 3, 0.5, 0.1, 2, theta0=_SMALL_THETA),
     "wide": _duels((4,), 768, 1, 0.25, 0.1, 1, pool=draws.unit, theta0=_SMALL_THETA, slack=10,
@@ -131,7 +132,8 @@ _FEDONE = {
     "lonely": _tokens(1, 1, 2, 2, 2, 1),
     "logits": _tokens(2, 4, 3, 6, 4, 30, jolts=(0, 1000, -3000, 0), scale=1000),
     "many": _tokens(40, 3, 2, 3, 2, 1, active=(1, 40, 17)),
-    "marathon": _tokens(10, 4, 2, 130, 3, 0.5, active=(1,)),
+    "marathon": _tokens(2, 4, 2, 130, 3, 0.5, active=(1,)),
+    "patient": _tokens(10, 4, 2, 52, 3, 0.5, active=(1,)),
     "real": _tokens(2, 300, 24, 2, 5, 30, tau=1.0),
 }
 

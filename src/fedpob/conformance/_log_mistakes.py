@@ -33,10 +33,11 @@ class Mistake(NamedTuple):
 def _with_setting(base: type[Team], name: str, wrong: Callable[[Any, int], Any]) -> type[Team]:
     """A team that uses `wrong(value, N)` in place of one setting."""
 
-    def build(self: Team, arms: list[Array], settings: Json) -> None:
-        base.build(self, arms, {**settings, name: wrong(settings.get(name), len(arms))})
+    class WrongSetting(base):  # type: ignore[valid-type, misc]
+        def build(self, arms: list[Array], settings: Json) -> None:
+            super().build(arms, {**settings, name: wrong(settings.get(name), len(arms))})
 
-    return type("WrongSetting", (base,), {"build": build})
+    return WrongSetting
 
 
 # ---- FedPOB ------------------------------------------------------------------------------------
