@@ -25,9 +25,10 @@ class Child:
 
     def __init__(self, command: Sequence[str], timeout: float) -> None:
         pipe = subprocess.PIPE
+        env = os.environ | {"FEDPOB_VERIFY": "1"}  # so that a script knows who runs it
         try:
             self.process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
             )
         except OSError as error:
             raise ValueError(f"cannot start {command[0]}: {error.strerror}") from None

@@ -76,7 +76,7 @@ class _OwnPlaysIgnored(_HeldBounds):
 
 class _StaleAfterSync(_HeldBounds):
     def learn(self, t: int, entry: Entry) -> None:
-        del self.held[entry.agent]
+        self.held.pop(entry.agent, None)
         super().learn(t, entry)
 
     def sync(self, t: int, uploaders: list[int]) -> None:
@@ -88,6 +88,33 @@ class _StaleAfterSync(_HeldBounds):
 class _NoTimeFactor(ScoreTeam):
     def trigger(self, t: int, a: int) -> float:
         return super().trigger(t, a) / (t - self.agents[a].t_last)
+
+
+class _RawDeterminant(ScoreTeam):
+    def trigger(self, t: int, a: int) -> float:
+        if abs(self.d * math.log(self.agents[a].lam)) > 745:  # det λI is 0 or infinite
+            return -math.inf  # as a NaN is never above D
+        return super().trigger(t, a)
+
+
+class _TimeFromStart(ScoreTeam):
+    def trigger(self, t: int, a: int) -> float:
+        return super().trigger(t, a) * t / (t - self.agents[a].t_last)
+
+
+class _GainFromStart(ScoreTeam):
+    last_download = 0
+
+    def build(self, arms: list[Array], settings: Json) -> None:
+        self.readings = self.readings | {"last": "initial"}
+        super().build(arms, settings)
+
+    def trigger(self, t: int, a: int) -> float:
+        return super().trigger(t, a) * (t - self.last_download) / t
+
+    def sync(self, t: int, uploaders: list[int]) -> None:
+        super().sync(t, uploaders)
+        self.last_download = t
 
 
 class _AtLeastD(ScoreTeam):
@@ -171,10 +198,13 @@ _SCORE_MISTAKES = [
     Mistake("Alg. 1, line 8", "the factor t - t_last is missing", _NoTimeFactor),
     Mistake("Alg. 1, line 8", "the logarithm has base 2", _score("D", lambda D, N: D * np.log(2))),
     Mistake("Alg. 1, line 8", _AT_LEAST, _AtLeastD),
+    Mistake("Alg. 1, line 8", "det V under- or overflows (use slogdet)", _RawDeterminant),
     Mistake("Alg. 1, line 10", _MID_ROUND, _MidRound),
     Mistake("Alg. 1, line 10", "only the agents that asked upload", _OnlyAskersUpload),
     Mistake("Alg. 1, line 10", "only the agents that asked upload and download", _OnlyAskersSync),
     Mistake("Alg. 1, line 12", _STALE, _StaleAfterSync),
+    Mistake("Alg. 1, line 12", "a sync does not move t_last", _TimeFromStart),
+    Mistake("Alg. 1, line 12", "a sync does not move V_last", _GainFromStart),
     Mistake("Alg. 2, line 1", "a sync waits until all agents ask", _AllMustAsk),
     Mistake("Alg. 2, line 4", "the server forgets its earlier sums", _ServerForgets),
     Mistake("Alg. 2, line 4", "the server averages the uploads", _ServerAverages),
