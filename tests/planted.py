@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import variants
 
 from fedpob.adapter import Adapter
+from fedpob.conformance._cases import PLAIN, case_names
 from fedpob.conformance._verify import verify
 
 SOURCE = Path(__file__).with_name("variants.py").read_text(encoding="utf-8")
@@ -106,7 +108,7 @@ BUGS = [
         ("Gumbel sign flipped", "self.alpha + g)", "self.alpha - g)"),
         ("noise shared between samples", "self.alpha + g)", "self.alpha + G[0])")),
     *group("fedone-agent", "FedOne, step 3", ("divides by I", "(self.I - 1)", "self.I")),
-    *group("fedone-agent", "FedOne, step 4", ("gradient ascent", "- self.eta", "+ self.eta")),
+    *group("fedone-agent", "FedOne, step 4", ("gradient ascent", "- self.eta * self.g", "+ self.eta * self.g")),
     *group("fedone-server", "FedOne, step 5", ("logits summed", "np.mean([", "np.sum([")),
     *group("fedpob-agent", "Alg. 1, line 1",
         ("V_last starts at I", "= lam * self.eye, 0, []", "= self.eye, 0, []")),
@@ -176,11 +178,69 @@ def declared(bug):
     return ["fedpob-agent", "fedpob-server", bug.part] if "loop" in bug.part else [bug.part]
 
 
+def enough(bug, names):
+    """The small cases of these parts, and the one that was made for this mistake."""
+    wanted = {*PLAIN, bug.case} - {"long", "paper"}
+    return [f"{part}/{case}" for part in names for case in case_names(part) if case in wanted]
+
+
 def report(bug, names, *, state=True, seed=0, cases=()):
     """The checker's report, when the candidate declares these parts."""
     made = parts(bug)
     start = partial(Adapter, {p: made[p] for p in names}, {"solver": bug.solver}, state=state)
     return verify(start, seed, cases)
+
+
+class DisLinUCB(variants.Agent):
+    """Public code's three mistakes, rebuilt from a description of them. `dislinucb` picks some.
+
+    It keeps V⁻¹ and θ from its last play, and tests line 8 with the V after line 7.
+    """
+
+    def __init__(self, arms, lam, nu, D, mistakes):
+        super().__init__(arms, lam, nu, D)
+        self.mistakes = mistakes
+        self.trigger_value = -np.inf
+        self.refresh()
+
+    def refresh(self):
+        self.V = self.lam * self.eye + self.W_sync + self.W_new
+        self.inverse = np.linalg.inv(self.V)
+        self.theta = self.inverse @ (self.b_sync + self.b_new)
+
+    def select(self, t):
+        variance = np.sum(self.u @ self.inverse * self.u, axis=1)
+        return np.argmax(self.u @ self.theta + self.nu * np.sqrt(variance))
+
+    def observe(self, t, p, s):
+        self.V = self.V + np.outer(self.u[p], self.u[p])
+        super().observe(t, p, s)
+        self.refresh()
+
+    def wants_sync(self):
+        if ">=" in self.mistakes:
+            return self.trigger_value >= self.D
+        return self.trigger_value > self.D
+
+    def download(self, t, message):
+        super().download(t, message)
+        self.V = self.V_last
+        if "stale" not in self.mistakes:
+            self.refresh()
+
+
+def dislinucb(*mistakes):
+    def play_round(t, agents, server, feedback):
+        for a, agent in enumerate(agents):
+            p = agent.select(t)
+            agent.observe(t, p, feedback(t, a, p))
+            if agent.wants_sync():
+                message = server.aggregate([other.upload() for other in agents])
+                for other in agents:
+                    other.download(t, message)
+
+    loop = play_round if "mid-round" in mistakes else variants.play_round
+    return {"fedpob-loop": (partial(DisLinUCB, mistakes=mistakes), variants.Server, loop)}
 
 
 def follows(vector, made):

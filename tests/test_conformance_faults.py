@@ -6,12 +6,14 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
 from fedpob import cli
-from fedpob.adapter import _REFERENCE, _Adapter
-from fedpob.conformance import _text, _verify
+from fedpob.adapter import REFERENCE, Adapter
+from fedpob.conformance._report import report_text
+from fedpob.conformance._verify import verify
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="process groups")
 
@@ -69,21 +71,27 @@ FAULTS = {
     "endless line": ("while True: os.write(1, b'1' * 65536)", "longer than 1,000,000 bytes"),
     "endless lines": ("while True: say('{}')", "the reply has no 'choice'"),
     "error reply": (r"""input(); say(r'{"error": "no \u001b[2J"}')""", "reported an error: no"),
-    "NaN": (
-        """input(); say('{}'); input(); say('{"choice": 0, "state": {"theta": [NaN, 0]}}')""",
-        "theta must be finite",
-    ),
 }
 
 
 @pytest.mark.parametrize(("body", "message"), FAULTS.values(), ids=FAULTS)
 def test_faults(tmp_path, capsys, body, message):
-    assert cli.main(["verify", "--", *candidate(tmp_path, body)]) == 2
+    assert cli.main(["verify", "--case", "fedpob-solo", "--", *candidate(tmp_path, body)]) == 2
     out = capsys.readouterr().out
     assert out.startswith("ADAPTER FAULT in fedpob-solo, case single") and "\x1b" not in out
     assert message in out and "  | my last words\n" in out
     assert "not run        pref-agent, pref-server" in out
     assert all_gone(tmp_path)
+
+
+def test_a_crash_in_one_part_leaves_the_next_graded(capsys):
+    script = (
+        "import os, fedpob, fedpob.adapter as a; "
+        "a.serve({'fedpob-solo': lambda *a, **k: os._exit(3), 'pref-server': fedpob.PrefServer})"
+    )
+    assert cli.main(["verify", "--", sys.executable, "-c", script]) == 2
+    out = capsys.readouterr().out
+    assert "exited with code 3" in out and "pref-server    pass" in out
 
 
 @pytest.mark.parametrize(
@@ -110,8 +118,8 @@ def test_a_flood_of_logs_neither_blocks_nor_fills_the_report(tmp_path, capsys):
 
 
 def test_a_candidate_that_stays_after_a_mismatch_is_ended(tmp_path):
-    body = """input(); say('{}'); input(); say('{"theta": [9, 9]}'); time.sleep(300)"""
-    assert cli.main(["verify", "--case", "pref-server", "--", *candidate(tmp_path, body)]) == 1
+    body = """input(); say('{}'); input(); say('{"theta": [NaN, 9]}'); time.sleep(300)"""
+    assert cli.main(["verify", "--case", "pref-server/pair", "--", *candidate(tmp_path, body)]) == 1
     assert all_gone(tmp_path)
 
 
@@ -169,11 +177,10 @@ def test_a_program_that_is_no_adapter_does_not_pass(capsys, program):
         ("fedpob-solo", "select", {"state": 1}, "state must be an object"),
         ("fedpob-solo", "select", {"state": {"V": [1, 0, 0, 1]}}, "V must be an array of shape"),
         ("fedpob-solo", "select", {"state": {"V": [[1, 0], [1]]}}, "V must be an array of shape"),
-        ("fedpob-solo", "select", {"state": {"theta": [None, 0]}}, "theta must be an array"),
+        ("fedpob-solo", "select", {"state": {"theta": None}}, "theta must be an array"),
         ("fedpob-solo", "select", {"state": {"theta": ["0", "0"]}}, "theta must be an array"),
         ("fedpob-solo", "select", {"state": {"theta": [10**400, 0]}}, "theta must be an array"),
         ("fedpob-agent", "observe", {"sync": 0}, "sync must be true or false"),
-        ("fedpob-agent", "upload", {"b_new": [float("inf"), 0]}, "b_new must be finite"),
         ("fedpob-loop", "round", {"choices": []}, "choices must be a list of 1"),
         ("fedpob-loop", "round", {"uploaded": ["0", 1]}, "uploaded must be a list"),
         ("pref-agent", "select", {"choice": 0}, "a choice must be a list of 2"),
@@ -183,11 +190,28 @@ def test_a_program_that_is_no_adapter_does_not_pass(capsys, program):
     ids=lambda value: str(value)[:30],
 )
 def test_malformed_replies(part, op, change, message):
-    adapter = _Adapter({part: _REFERENCE[part]})
-
-    def ask(request):
-        return adapter.ask(request) | (change if request["op"] == op else {})
-
-    report = _verify(ask, 0, (), str)
-    assert report["result"] == "fault" and message in _text(report)
+    report = verify(partial(Garbler, part, op, change))
+    assert report["result"] == "fault" and message in report_text(report)
     json.dumps(report, allow_nan=False)
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf"), None])
+def test_a_number_that_is_not_finite_is_a_mistake(number):
+    start = partial(Garbler, "fedpob-agent", "upload", {"b_new": [number, 0]})
+    report = verify(start, cases=["fedpob-agent/single"])
+    (failure,) = report["failures"]
+    assert (failure["kind"], failure["lines"]) == ("mismatch", ["Alg. 1, line 11"])
+    assert failure["message"] == "b_new is not finite"
+    json.dumps(report, allow_nan=False)
+
+
+class Garbler(Adapter):
+    """The reference, with these fields changed in its replies to one kind of request."""
+
+    def __init__(self, part, op, change):
+        super().__init__({part: REFERENCE[part]})
+        self.op = op
+        self.change = change
+
+    def ask(self, request):
+        return super().ask(request) | (self.change if request["op"] == self.op else {})

@@ -22,7 +22,7 @@ def test_a_bug_in_the_javascript_example_is_traced_to_its_line(require, tmp_path
     assert source.count(right) == 1
     (copy / "fedpob.js").write_text(source.replace(right, wrong), encoding="utf-8")
 
-    code = main(["verify", "--case", "fedpob-agent", "--", "node", str(copy / "adapter.js")])
+    code = main(["verify", "--case", "fedpob-agent/pair", "--", "node", str(copy / "adapter.js")])
     output = capsys.readouterr().out
     assert code == 1, output
     assert "Alg. 1, line 7" in output

@@ -1,6 +1,7 @@
 """Write data/vectors/: the reference's side of some small cases. Usage: python tools/vectors.py
 
-Each vector lists the mistakes of tests/planted.py that were seen to fail it.
+Each vector lists the mistakes of tests/planted.py that were seen to fail it. People test against
+their copies, so a vector that exists is never written again.
 """
 
 import importlib
@@ -8,11 +9,11 @@ import json
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import fedpob
-from fedpob.adapter import _REFERENCE, _Adapter
-from fedpob.conformance import _READINGS, _verify
+from fedpob._protocol import READINGS, Json
+from fedpob.adapter import REFERENCE, Adapter
+from fedpob.conformance._verify import verify
 
 ROOT = Path(__file__).parent.parent
 VECTORS = [  # a case, and the solver of Alg. 3, line 6
@@ -26,46 +27,66 @@ VECTORS = [  # a case, and the solver of Alg. 3, line 6
     ("pref-server/pair", "exact"),
     ("fedone-agent/single", "exact"),
     ("fedone-server/crowd", "exact"),
+    ("fedone-server/few", "exact"),
+    ("fedpob-server/twins", "exact"),
 ]
 
 
-def record(case: str, solver: str) -> dict[str, Any]:
-    parts = _REFERENCE | {"pref-agent": partial(fedpob.PrefAgent, solver=solver)}  # type: ignore[arg-type]
-    adapter, steps = _Adapter(parts, {"solver": solver}), []
+def record(case: str, solver: str) -> Json:
+    parts = REFERENCE | {"pref-agent": partial(fedpob.PrefAgent, solver=solver)}  # type: ignore[arg-type]
+    steps = []
 
-    def ask(request: dict[str, Any]) -> dict[str, Any]:
-        reply = adapter.ask(request)
-        steps.append({"request": request, "reply": reply})
-        return reply
+    class Recorder(Adapter):
+        def ask(self, request: Json) -> Json:
+            reply = super().ask(request)
+            if request["op"] != "hello":
+                steps.append({"request": request, "reply": reply})
+            return reply
 
-    report = _verify(ask, 0, [case], str)
+    report = verify(partial(Recorder, parts, {"solver": solver}), cases=[case])
     assert report["result"] == "pass"
     return {
         "format": 1,
         "protocol": 1,
         "part": case.split("/")[0],
-        "readings": {key: report["readings"][key] for key in _READINGS[case.split("-")[0]]},
+        "readings": {key: report["readings"][key] for key in READINGS[case.split("-")[0]]},
         "tolerance": 1e-6,
-        "steps": json.loads(json.dumps(steps[1:]), parse_float=lambda x: round(float(x), 8) + 0.0),
+        "steps": json.loads(json.dumps(steps), parse_float=lambda x: round(float(x), 8) + 0.0),
     }
+
+
+def catches(vector: Json, solver: str) -> list[Json]:
+    planted = importlib.import_module("planted")
+    bugs = [bug for bug in planted.BUGS if (bug.part, bug.solver) == (vector["part"], solver)]
+    caught = [bug for bug in bugs if not planted.follows(vector, planted.parts(bug))]
+    return [{"mistake": bug.name, "line": bug.line} for bug in caught]
+
+
+def text(vector: Json) -> str:
+    """JSON with a line for each field, and for each item of a list."""
+    fields = []
+    for key, value in vector.items():
+        shown = json.dumps(value)
+        if isinstance(value, list):
+            shown = "[\n  " + ",\n  ".join(map(json.dumps, value)) + "\n ]"
+        fields.append(f' "{key}": {shown}')
+    return "{\n" + ",\n".join(fields) + "\n}\n"
 
 
 def main() -> None:
     sys.path.insert(0, str(ROOT / "tests"))
-    planted = importlib.import_module("planted")
     for case, solver in VECTORS:
-        vector = record(case, solver)
-        bugs = [bug for bug in planted.BUGS if (bug.part, bug.solver) == (vector["part"], solver)]
-        caught = [bug for bug in bugs if not planted.follows(vector, planted.parts(bug))]
-        lists = {"catches": [{"mistake": bug.name, "line": bug.line} for bug in caught]}
-        lists["steps"] = vector.pop("steps")
-        fields = [f' "{key}": {json.dumps(value)}' for key, value in vector.items()]
-        for key, items in lists.items():  # one item a line
-            fields.append(f' "{key}": [\n  ' + ",\n  ".join(map(json.dumps, items)) + "\n ]")
-        name = case.replace("/", "-") + ("" if solver == "exact" else f"-{solver}")
+        name = case.replace("/", "-")
+        if solver != "exact":
+            name += f"-{solver}"
         path = ROOT / "data" / "vectors" / f"{name}.json"
-        path.write_text("{\n" + ",\n".join(fields) + "\n}\n", encoding="utf-8")
-        print(f"{path.name}: catches {len(caught)} of {len(bugs)}")
+        if path.exists():
+            continue
+        vector = record(case, solver)
+        vector["catches"] = catches(vector, solver)
+        vector["steps"] = vector.pop("steps")  # the long list comes last
+        path.write_text(text(vector), encoding="utf-8")
+        print(f"{path.name}: catches {len(vector['catches'])}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ const METHODS = {
     parts: ["solo", "agent", "server", "loop"],
     agent: (start, a) => new lib.Agent(start.arms[a], start),
     server: (start) => new lib.Server(start.d),
+    start: ["V_last", "t_last"],
     observe: ["W_new", "b_new", "trigger_value"],
     upload: ["W_new", "b_new"],
     download: ["W_sync", "b_sync", "V_last", "t_last"],
@@ -18,6 +19,7 @@ const METHODS = {
     parts: ["agent", "server", "loop"],
     agent: (start, a) => new lib.PrefAgent(start.arms[a], start.theta0, start),
     server: (start) => new lib.PrefServer(start.d, start),
+    start: ["theta"],
     download: ["theta", "W_sync"],
   },
   fedone: {
@@ -48,7 +50,7 @@ const OPS = {
     const length = role === "server" ? 0 : request.agents;
     agents = Array.from({ length }, (_, a) => method.agent(request, a));
     server = role === "server" || role === "loop" ? method.server(request) : null;
-    return {};
+    return role === "agent" ? { state: report(agents[0], method.start) } : {};
   },
   select({ t, noise }, agent) {
     const choice = agent.select(t, noise);

@@ -12,7 +12,7 @@ import numpy as np
 from fedpob._protocol import READINGS, Json
 from fedpob.conformance._findings import Findings
 from fedpob.conformance._log_mistakes import MISTAKES, Mistake
-from fedpob.conformance._log_reader import ALGORITHMS, FORMAT, Log, read_log
+from fedpob.conformance._log_reader import ALGORITHMS, Log, read_log
 from fedpob.conformance._log_teams import TEAMS, Team, Tolerance
 from fedpob.conformance._report import Explanation
 from fedpob.conformance._trial import Hello
@@ -91,15 +91,14 @@ class _Search:
                 if not all(check.agrees() for check in players.play(t, entries)):
                     break
                 agreed = t
-        except ValueError:  # the mistake takes the reference out of its range
+        except (ValueError, ArithmeticError):  # the mistake takes the reference out of its range
             pass
         return agreed / len(log.rounds)
 
 
 def diagnose(part: str, hello: Hello, findings: Findings) -> list[Explanation]:
     """Every explanation found. Each failure keeps those of its lines that one of them names."""
-    whole = [lines for lines in findings.logs if len(lines) > 1]
-    logs = [read_log([{"format": FORMAT} | header, *rounds]) for header, *rounds in whole]
+    logs = [read_log(lines) for lines in findings.logs]
     if not logs:
         return []
     with np.errstate(all="ignore"):
@@ -112,6 +111,8 @@ def diagnose(part: str, hello: Hello, findings: Findings) -> list[Explanation]:
         if mistakes and explanation not in explanations:
             explanations.append(explanation)
 
+    if any(guess.readings for guess in guesses):  # a failure may be due to the reading alone
+        return explanations
     named = {mistake.line for guess in guesses for mistake in guess.mistakes}
     for failure in findings.failures:
         if lines := [line for line in failure.get("lines", []) if line in named]:

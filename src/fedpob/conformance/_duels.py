@@ -71,8 +71,8 @@ class DuelTrial(Trial):
 
         self.agents = [_Follower(u, **settings, **self.readings) for u in arms]
         self.starts_with(theta=theta0, W_sync=self.agents[0].W_sync, grad_L=self.agents[0].grad_L)
-        if self.name != "wide" and not any(self.case.jolts):
-            self.log.append({"algorithm": "fedpob-pref", **settings, "arms": arms})
+        if not any(self.case.jolts):
+            self.settings = {"algorithm": "fedpob-pref", **settings, "arms": arms}
 
     # Algorithm 3
 

@@ -52,7 +52,7 @@ def hint(failure: Failure, d: int) -> str | None:
     if failure.get("field") in ("sync", "trigger_value") and d > 100:
         return _SLOGDET
     if failure.get("field") == "sync" and failure.get("case") == "tie":
-        return "both sides of line 8 are exactly 0 here, so `>` is false where `>=` is true"
+        return "both sides of line 8 are exactly 0 here: is the test `>=`, or is V another one?"
     if failure.get("field") == "played":
         return "a sync waits until every agent has played the round"
     return None

@@ -200,7 +200,7 @@ _SCORE_MISTAKES = [
     Mistake("Alg. 1, line 8", _AT_LEAST, _AtLeastD),
     Mistake("Alg. 1, line 8", "det V under- or overflows (use slogdet)", _RawDeterminant),
     Mistake("Alg. 1, line 10", _MID_ROUND, _MidRound),
-    Mistake("Alg. 1, line 10", "only the agents that asked upload", _OnlyAskersUpload),
+    Mistake("Alg. 2, line 3", "only the agents that asked upload", _OnlyAskersUpload),
     Mistake("Alg. 1, line 10", "only the agents that asked upload and download", _OnlyAskersSync),
     Mistake("Alg. 1, line 12", _STALE, _StaleAfterSync),
     Mistake("Alg. 1, line 12", "a sync does not move t_last", _TimeFromStart),

@@ -34,7 +34,9 @@ def read_numbers(field: str, value: Any, shape: tuple[int, ...]) -> Array:
     try:
         numbers = np.asarray(value)
         if numbers.dtype == object:
-            numbers = np.asarray(np.where(np.equal(numbers, np.array(None)), np.nan, numbers).tolist())
+            numbers = np.asarray(
+                np.where(np.equal(numbers, np.array(None)), np.nan, numbers).tolist()
+            )
         numbers = numbers.astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
         raise Fault(f"{field} must be {wanted}, not {value!r:.60}", field) from None

@@ -53,7 +53,7 @@ class ScoreTrial(Trial):
         names = ("W_sync", "b_sync", "W_new", "b_new", "V_last", "t_last")
         self.starts_with(**{name: getattr(self.agents[0], name) for name in names})
         if self.name != "wide":
-            self.log.append({"algorithm": "fedpob", **settings, "arms": arms})
+            self.settings = {"algorithm": "fedpob", **settings, "arms": arms}
 
     # Algorithm 1
 

@@ -20,6 +20,7 @@ from fedpob._protocol import MATRICES, READINGS, SMALL, Fault, Json, plain
 from fedpob.conformance._cases import CASES
 from fedpob.conformance._findings import Failure, Findings, Line, line_name
 from fedpob.conformance._hints import hint
+from fedpob.conformance._log_reader import FORMAT
 from fedpob.conformance._replies import need, read_list, read_numbers, read_row, writable
 
 Ask = Callable[[Json], Json]
@@ -70,7 +71,8 @@ class Trial:
         self.doubts: dict[tuple[int | None, str], set[Line]] = {}  # by agent and value
         self.bad_start = ""  # what was wrong in the state after `start`
         self.failed = False
-        self.log: list[Json] = []
+        self.settings: Json = {}  # the first line of the log, if a log can describe the case
+        self.log: list[Json] = []  # the decisions
 
     def play(self) -> None:
         raise NotImplementedError
@@ -88,6 +90,8 @@ class Trial:
         except ValueError:
             if not self.failed:  # after a wrong answer, the reference may be led out of its range
                 raise
+        if self.settings and self.log:
+            self.findings.logs.append([{"format": FORMAT} | self.settings, *self.log])
 
     # Asking
 

@@ -169,7 +169,6 @@ def _try_part(
         except Fault:
             session.close()
             return
-        findings.logs += [trial.log for trial in trials]
         if not any(trial.failed for trial in trials):
             findings.passed.append(name)
         elif findings.first_only:
