@@ -52,14 +52,13 @@ def source(old, new):
 @each_bug
 def test_with_state_exactly_the_wrong_line_is_named(bug):
     parts = planted.declared(bug)
-    cases = [*parts[:-1], *planted.enough(bug, [bug.part])]
-    first, *others = planted.report(bug, parts, cases=cases)["failures"]
+    first, *others = planted.report(bug, parts, cases=planted.enough(bug, parts))["failures"]
     assert (first["kind"], first["part"], first["lines"]) == ("mismatch", bug.part, [bug.line])
     assert first["matches"] == ({"repeats": False} if "excluded" in bug.name else None)
     assert len(others) == (bug.name == "arms renormalised")  # which spoils line 7 too
 
 
-@pytest.mark.parametrize("bug", planted.BUGS[::3], ids=lambda bug: bug.name)
+@pytest.mark.parametrize("bug", planted.BUGS[1::3], ids=lambda bug: bug.name)
 def test_without_state_the_wrong_line_is_among_those_named(bug):
     report = planted.report(bug, [bug.part], state=False, cases=planted.enough(bug, [bug.part]))
     assert report["result"] == "mismatch"
@@ -102,7 +101,7 @@ def test_decisions_alone_diagnose_the_mistakes_of_dislinucb(mistakes):
     assert [name for name, words in DISLINUCB.items() if words in text] == mistakes
     assert "or like code" not in text
     if len(mistakes) == 1:
-        (line,) = set(re.findall("where +(.*)", text))
+        (line,) = set(re.findall("  where +(.*)", text))
         assert f"({line})" in DISLINUCB[mistakes[0]]
 
 
@@ -209,7 +208,8 @@ def test_the_second_best_choice_fails():
 LOGDET = "np.linalg.slogdet(self.V)[1] - np.linalg.slogdet(self.V_last)[1]"
 SLIPS = [  # an edit, the case, and what the report says
     (LOGDET, "np.log(np.linalg.det(self.V) / np.linalg.det(self.V_last))", "wide", "8", "slogdet"),
-    (LOGDET, "np.log(float(np.linalg.det(self.V)) / float(np.linalg.det(self.V_last)))", "wide", "8", "slogdet"),
+    (LOGDET, "np.log(float(np.linalg.det(self.V)) / float(np.linalg.det(self.V_last)))",
+        "wide", "8", "slogdet"),
     (LOGDET, "np.linalg.slogdet(self.V) - np.linalg.slogdet(self.V_last)", "tie", "8", "take [1]"),
     ("np.sqrt(variance)", "np.sqrt(-variance)", "tie", "5", "never negative"),
     ("self.u @ self.theta + self.nu", "self.u.T @ self.theta + self.nu", "single", "5", "shapes"),
@@ -224,7 +224,7 @@ def test_a_slip_is_a_mistake_at_its_step_and_the_other_part_is_graded(old, new, 
     parts = {part: made[part] for part in ("fedpob-agent", "fedpob-server")}
     cases = ["fedpob-agent/always", f"fedpob-agent/{case}", "fedpob-server/pair"]
     text = failure(parts, cases=cases)
-    assert re.findall("where +(.*)", text) == [f"Alg. 1, line {line}"]
+    assert re.findall("  where +(.*)", text) == [f"Alg. 1, line {line}"]
     assert words in text and "FAULT" not in text and "fedpob-server  pass" in text
 
 

@@ -100,9 +100,10 @@ def bound_descent(agent, X):
     """Line 6 by steps under a fixed bound on the Hessian, which cannot overshoot."""
     theta = agent.theta
     step = np.linalg.inv(X.T @ X / 4 + agent.lam * agent.eye)
+    enough = 1e-6 if X.dtype == np.float64 else 2e-5  # the docs promise to accept the first
     for _ in range(3000):
         g = agent.gradient(theta)
-        if np.linalg.norm(g) < 1e-6:  # the least accuracy that the docs promise to accept
+        if np.linalg.norm(g) < enough:
             break
         theta = theta - step @ g
     return theta

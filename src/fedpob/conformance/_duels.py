@@ -7,6 +7,7 @@ import numpy as np
 
 import fedpob
 from fedpob import Array
+from fedpob._protocol import Json
 from fedpob.conformance._findings import Line
 from fedpob.conformance._replies import read_list
 from fedpob.conformance._trial import Trial
@@ -54,19 +55,16 @@ class DuelTrial(Trial):
             self.t = 1
             self.select(0)
             return
-        for self.t in self.each_round():
+        play_round = self.play_loop if self.role == "loop" else self.play_agents
+        for t in self.each_round():
             outcomes = self.draw_feedback()
-            if self.role == "loop":
-                pairs = self.play_loop(outcomes)
-            else:
-                pairs = self.play_agents(outcomes)
-            for a, pair in enumerate(pairs):
-                self.log.append({"t": self.t, "agent": a, "choice": pair, "feedback": outcomes[a]})
+            for a, pair in enumerate(play_round(outcomes)):
+                self.log.append({"t": t, "agent": a, "choice": pair, "feedback": outcomes[a]})
 
     def start_agents(self) -> None:
         arms = self.draw_arms()
         theta0 = self.rng.normal(*self.case.theta0, self.case.d).round(4)
-        settings = self.case.settings | {"theta0": theta0}
+        settings: Json = {**self.case.settings, "theta0": theta0}
         self.start(d=self.case.d, **settings, arms=arms)
 
         self.agents = [_Follower(u, **settings, **self.readings) for u in arms]
@@ -138,8 +136,8 @@ class DuelTrial(Trial):
         lam = self.server.lam
         self.start(d=self.case.d, lam=lam)
         uploads: list[fedpob.PrefUpload] = []
-        for self.t in self.each_round():
-            if not self.case.twins or self.t % 2:  # twins also send the same twice
+        for t in self.each_round():
+            if not self.case.twins or t % 2:  # twins also send the same twice
                 uploads = self.for_each_agent(self.draw_upload, self.N)
             W_before = self.server.W_sync
             message = self.server.aggregate(uploads)

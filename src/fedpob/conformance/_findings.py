@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from fedpob._protocol import Json
+from fedpob.conformance._replies import writable
 
 Line = tuple[int, int]  # an algorithm and its line; algorithm 0 stands for FedOne's steps
 
@@ -41,7 +42,8 @@ class Findings:
         self.suspects = suspects  # for a loop: the lines that its agents and server may get wrong
         self.first_only = first_only  # whether to stop at the first failure
         self.failures: list[Failure] = []
-        self.passed: list[str] = []  # cases
+        self.tried: list[str] = []  # cases
+        self.passed: list[str] = []
         self.comparisons = 0
         self.reported: set[str] = set()  # the names in the candidate's state
         self.wrong: set[str] = set()  # the values that were wrong at some time
@@ -54,7 +56,7 @@ class Findings:
             return
         if any(_same_place(earlier, failure) for earlier in self.failures):
             return
-        self.failures.append(failure)
+        self.failures.append(writable(failure))
         if lines and not _at_tie(failure):
             self.blamed.append(lines)
 

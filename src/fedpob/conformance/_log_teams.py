@@ -173,7 +173,7 @@ class ScoreTeam(Team):
     def slack(self, t: int, a: int) -> float:
         """The error allowed in line 8, whose log-determinants add up d terms each."""
         agent = self.agents[a]
-        if t == 1 and agent.lam == 1 and agent.trigger == "stale":
+        if t == 1 and agent.lam == 1 and agent.trigger_value == 0:
             return 0.0  # both determinants are exactly 1
         per_round = self.tolerance.at(math.sqrt(self.d))
         return (t - agent.t_last) * per_round + self.tolerance.at(abs(agent.trigger_value))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedpob import Array
-from fedpob._protocol import Fault, Json, plain
+from fedpob._protocol import Fault, Json
 
 
 def need(reply: Json, field: str) -> Any:
@@ -47,7 +47,8 @@ def read_numbers(field: str, value: Any, shape: tuple[int, ...]) -> Array:
 
 def writable(value: Any) -> Any:
     """A copy for the report. JSON has no NaN or Infinity, so those become text."""
-    value = plain(value)
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
     if isinstance(value, dict):
         return {key: writable(item) for key, item in value.items()}
     if isinstance(value, list):

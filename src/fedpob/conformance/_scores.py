@@ -29,14 +29,14 @@ class ScoreTrial(Trial):
             return
 
         self.start_agents()
-        for self.t in self.each_round():
+        for t in self.each_round():
             scores = self.draw_feedback()
             if self.role == "loop":
                 choices, synced = self.play_loop(scores)
             else:
                 choices, synced = self.play_agents(scores)
             for a, p in enumerate(choices):
-                entry = {"t": self.t, "agent": a, "choice": p, "feedback": scores[a]}
+                entry = {"t": t, "agent": a, "choice": p, "feedback": scores[a]}
                 self.log.append(entry | {"synced": synced})
 
     def start_agents(self) -> None:
@@ -154,8 +154,8 @@ class ScoreTrial(Trial):
     def play_server(self) -> None:
         self.start(d=self.case.d)
         uploads: list[fedpob.Upload] = []
-        for self.t in self.each_round():
-            if not self.case.twins or self.t % 2:  # twins also send the same twice
+        for t in self.each_round():
+            if not self.case.twins or t % 2:  # twins also send the same twice
                 uploads = self.for_each_agent(self.draw_upload, self.N)
             W_before = self.server.W_sync
             b_before = self.server.b_sync

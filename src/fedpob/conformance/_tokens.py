@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedpob import Array, fedone
+from fedpob._protocol import Json
 from fedpob.conformance._findings import Line
 from fedpob.conformance._replies import read_list
 from fedpob.conformance._trial import Trial
@@ -41,7 +42,7 @@ class TokenTrial(Trial):
             return
 
         self.start_clients()
-        for self.t in self.each_round():
+        for _ in self.each_round():
             uploads = []
             for a in fedone.clients(self.N, self.K(), self.rng):
                 self.select(a)
@@ -52,7 +53,7 @@ class TokenTrial(Trial):
         return min(self.N, int(self.this_round(self.case.active)))
 
     def start_clients(self) -> None:
-        settings = self.case.settings | {"length": self.n}
+        settings: Json = {**self.case.settings, "length": self.n}
         if self.relaxed:
             settings["eta"] /= 200  # weights are much smaller than logits
         else:
@@ -102,8 +103,7 @@ class TokenTrial(Trial):
             # AdamW divides by the size of ĝ, which magnifies the rounding where ĝ is 0.
             size = np.sqrt(client.moments.v) + 1e-8
             allowed += client.eta * np.minimum(10, rounding / size)
-            self.made("alpha", alpha=alpha, g=g, eta=client.eta, moments=client.moments._asdict())
-            self.doubts[a, "moments"] = self.doubts[a, "alpha"]
+            self.made("alpha", alpha=alpha, g=g, eta=client.eta, **client.moments._asdict())
         else:
             self.made("alpha", alpha=alpha, g=g, eta=client.eta)
         self.compare("alpha", client.alpha, self.need("alpha"), allowed)
@@ -126,9 +126,9 @@ class TokenTrial(Trial):
 
     def play_server(self) -> None:
         self.start(length=self.n, size=self.V)
-        for self.t in self.each_round():
+        for t in self.each_round():
             alphas = self.for_each_agent(self.draw_upload, self.K())
-            if self.case.twins and self.t % 2:  # the mean of twins alone would hide a lost one
+            if self.case.twins and t % 2:  # the mean of twins alone would hide a lost one
                 alphas[-1] = self.draw_upload(0)
             message = self.server.aggregate([fedone.Message(alpha) for alpha in alphas])
 

@@ -9,7 +9,7 @@ A value that is seen to be right has none left. A wrong one is blamed on its dou
 
 import contextlib
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import numpy as np
@@ -21,7 +21,7 @@ from fedpob.conformance._cases import CASES
 from fedpob.conformance._findings import Failure, Findings, Line, line_name
 from fedpob.conformance._hints import hint
 from fedpob.conformance._log_reader import FORMAT
-from fedpob.conformance._replies import need, read_list, read_numbers, read_row, writable
+from fedpob.conformance._replies import need, read_list, read_numbers, read_row
 
 Ask = Callable[[Json], Json]
 
@@ -214,10 +214,9 @@ class Trial:
         if self.bad_start and first_line in lines:
             lines = {first_line}
             why += self.bad_start
-        details = {"field": name, "expected": writable(expected), "got": writable(got)}
-        inputs = writable(self.inputs)
-        if inputs and str(inputs).count(",") < _INPUTS_SHOWN:
-            details["inputs"] = inputs
+        details = {"field": name, "expected": expected, "got": got}
+        if 0 < sum(np.size(value) for value in self.inputs.values()) <= _INPUTS_SHOWN:
+            details["inputs"] = self.inputs
         self.findings.wrong.add(name)
         self.mismatch(why, lines, details | more)
         if self.findings.first_only:
@@ -275,8 +274,10 @@ class Trial:
 
     # Steps that several algorithms have
 
-    def each_round(self) -> range:
-        return range(1, self.case.rounds + 1)
+    def each_round(self) -> Iterator[int]:
+        while self.t < self.case.rounds:
+            self.t += 1
+            yield self.t
 
     def this_round(self, values: tuple[Any, ...]) -> Any:
         """The current one of values that take turns."""

@@ -160,6 +160,7 @@ def _try_part(
 ) -> None:
     """Run the cases. Only a fault ends the part, and the next part gets a fresh candidate."""
     new_trial = _TRIALS[part.split("-")[0]]
+    findings.tried = names
     for name in names:
         seeds = [seed, 0] if seed and name in PLAIN else [0]
         trials = [new_trial(session.ask, hello, part, name, s, findings) for s in seeds]
@@ -183,7 +184,9 @@ def _explain(
     # FedOne's law changes the requests, so declaring the wrong one can cause a fault.
     if first["kind"] == "fault" and part != "fedone-agent":
         return
-    first["matches"] = _other_reading(session, hello, part, seed, first["case"])
+    others = [name for name in case_names(part) if name in PLAIN or name in findings.tried]
+    names = list(dict.fromkeys([first["case"], *others]))  # most readings fail the first at once
+    first["matches"] = _other_reading(session, hello, part, names, seed)
     if first["matches"]:
         findings.failures = [first]
     elif explanations := diagnose(part, hello, findings):
@@ -191,7 +194,7 @@ def _explain(
 
 
 def _other_reading(
-    session: _Session, hello: Hello, part: str, seed: int, failed: str
+    session: _Session, hello: Hello, part: str, names: list[str], seed: int
 ) -> Json | None:
     """The fewest changes to the declared readings with which every case passes."""
     algorithm, role = part.split("-")
@@ -203,7 +206,6 @@ def _other_reading(
         readings = dict(zip(options, values, strict=True))
         changes.append({k: v for k, v in readings.items() if v != hello.readings[k]})
 
-    names = [failed] + [name for name in case_names(part) if name != failed]
     for change in sorted(filter(None, changes), key=len):
         findings = Findings(set(), first_only=True)
         changed = hello._replace(readings=hello.readings | change)
