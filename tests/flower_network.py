@@ -204,7 +204,8 @@ def test_the_page_works_through_a_cut_and_a_broken_installation(machines):
 
 
 def check_a_cut(server, parties, command):
-    run = server.start("run", f"{command} -c \"timeout={TIMEOUT} out='{server.home}/server.npz'\"")
+    changes = f"timeout={TIMEOUT} settings='exchanges=4' out='{server.home}/server.npz'"
+    run = server.start("run", f'{command} -c "{changes}"')
     arrived = cut_during_an_upload(server, parties[2], "cable2")
     wait_for("two rounds passed without it", lambda: server.log("run").count("agents [0, 1],") > 1)
     server.inside("ip link set cable2 up")

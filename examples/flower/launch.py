@@ -23,7 +23,7 @@ from fedpob import experiments, outcomes, tasks
 
 DATA = APP.parents[1] / "data"
 TABLE = DATA / "tables" / "opposites.csv"
-OUTCOMES = DATA / "outcomes" / "opposites.flan-t5-base.json"
+OUTCOMES = DATA / "outcomes" / "opposites.google-flan-t5-base.json"
 
 
 def main(argv: list[str] | None = None) -> int:
