@@ -147,6 +147,11 @@ def test_borrowed_names_are_found(tmp_path):
     assert found == {"fedpob._array", "fedpob._integer", "self._theirs"}
 
 
+def test_no_module_or_example_uses_anothers_underscore_names():
+    paths = [*MODULES.values(), *scripts("examples")]
+    assert not [f"{path}: {name}" for path in paths for name in borrowed_names(path)]
+
+
 def test_examples_use_public_modules_only():
     for path in scripts("examples"):
         assert not [module for module in our_imports(path) if "._" in module], path
