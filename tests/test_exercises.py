@@ -67,8 +67,9 @@ def test_the_checker_leads_through_the_steps_in_order(name, done, hand_in):
     hand_in(name, solved(name, done))
     student = runpy.run_path(name)
     role = "Agent" if done < 5 else "Server"
+    part = f"{FAMILY[name]}-{role.lower()}"
     with pytest.raises(AssertionError) as report:
-        check({f"{FAMILY[name]}-{role.lower()}": student[role]})
+        check({part: student[role]}, cases=[f"{part}/pair"])
     assert re.search("where +(.*)", str(report.value))[1] == LINES[name][done]
 
 
