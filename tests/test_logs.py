@@ -143,7 +143,8 @@ def test_a_small_pass_says_what_it_did_not_test():
     assert "there is one agent" in alone and "the ridge is I" in alone
     assert "no choice follows a sync" in "\n".join(check_log(scores(T=3, D=99))["untested"])
     assert check_log(scores(T=40, N=5))["untested"] == [
-        "Alg. 1, line 8: it would pass if the test is >= D"
+        "Alg. 1, line 8: it would pass if the test is >= D",
+        "Alg. 1, line 8: it would pass if det V under- or overflows (use slogdet)",
     ]
 
 
