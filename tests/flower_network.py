@@ -28,7 +28,7 @@ PATIENCE = 600  # seconds for any one thing to happen
 
 # A party's LLM, where the page expects it. Prompt p gets about p in 30 inputs right.
 LLM = """
-import re, zlib
+import os, re, zlib
 from mock_endpoint import MockEndpoint
 
 class AtItsPort(MockEndpoint):
@@ -37,7 +37,7 @@ class AtItsPort(MockEndpoint):
         super().server_bind()
 
 def reply(text):
-    print(repr(text), flush=True)
+    os.write(1, f"{text!r}\\n".encode())  # in one piece, since requests overlap
     p, x = map(int, re.findall(r"\\d+", text))
     return str(x) if zlib.crc32(text.encode()) % 30 < p else "no idea"
 
