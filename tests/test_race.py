@@ -48,7 +48,7 @@ def cells_of(run, a=0):
     return [tuple(cell) for pick in run["picks"][a] for cell in pick or []]
 
 
-def pooled_posterior(agents, lam=5.0):
+def pooled_posterior(agents, lam=4.0):
     """Least squares on everyone's raw calls, with a free coefficient for each team's example."""
     calls = [
         (agent.phi[row], (agent.index, example), score)

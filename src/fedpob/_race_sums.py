@@ -16,7 +16,7 @@ from fedpob._checks import check_integer
 from fedpob._features import BUCKETS, RANK, Features, Survey, layout_cues
 from fedpob._sums import Adder, Shapes, Sums, checked_sums
 
-EXCHANGES = 6
+EXCHANGES = 10
 OWN = 128  # features that stand for what is particular to one prompt
 SIZE = 2 * RANK + 2 + OWN
 # The prior variance that each kind of feature explains.

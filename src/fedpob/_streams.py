@@ -11,6 +11,5 @@ COINS = 5  # the outcomes of simulated duels
 FOURIER = 6  # random Fourier features; no method that draws them draws FedOne's noise
 FEDONE_NOISE = 6
 FEDONE_CLIENTS = 7
-RACE_JITTER = 20  # how the teams of a race spread out
 RACE_CHANCE = 21  # the draws that say how likely each finalist is to be the best
 EXAMPLE_SPLIT = 22  # which recorded examples are for validation, and which for the test

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from fedpob import Array, _streams
-from fedpob._cells import Bought, Cell, Finalist, Integers, with_start
+from fedpob._cells import Bought, Cell, Finalist, with_start
 from fedpob._checks import check_integer
 from fedpob._race_sums import EXCHANGES, Member, Server
 from fedpob._sums import Sums
@@ -31,11 +31,10 @@ from fedpob.methods import Method, Setup, Team
 __all__ = ["METHODS", "Agent", "Server", "Sums"]
 
 _BATCH = 10
-_LAMBDA = 5.0
+_LAMBDA = 4.0
 _OPTIMISM = 2.5  # a rival is credited with this many standard deviations
-_JITTER = 0.3  # how far the teams spread out
 _TURN = 5  # the fewest examples that a prompt gets at a time
-_FRESH = 0.25  # the worth of an unseen example, where a typical contested one has 1
+_FRESH = 0.3  # the worth of an unseen example, where a typical contested one has 1
 _DRAWS = 2000
 
 
@@ -135,7 +134,9 @@ class Agent(Member):
         """The prompts tried, best first. A tie goes to the start, and then to more calls."""
         tried = np.flatnonzero(bought.calls)
         if len(tried) == 0:
-            return [self.start or 0]
+            if self.start is not None:
+                return [self.start]
+            return [self.index % len(self.phi)]  # teams with one pool begin apart
         order = np.lexsort((-bought.calls[tried], tried != self.start, -belief.mean[tried]))
         return [int(row) for row in tried[order]]
 
@@ -144,9 +145,6 @@ class Agent(Member):
         belief = self._belief(bought)
         leader = self._ranking(bought, belief)[0]
         sd = belief.sd(self.phi - self.phi[leader])
-        if self.index > 0:
-            key = [self.seed, _streams.RACE_JITTER, self.index, len(self.cells)]
-            sd = sd * np.random.default_rng(key).lognormal(0, _JITTER, len(sd))
         hope = np.round(belief.mean + _OPTIMISM * sd, 9)
         order = np.argsort(-hope, kind="stable")
         rivals = order[(order != leader) & (bought.calls[order] < self.examples)].tolist()
@@ -196,8 +194,7 @@ def _best_examples(bought: Bought) -> list[int]:
     typical = (squares.sum() + 1) / (len(bought.scores) - len(bought.used) + 10)
     variance = (squares / typical + 3) / (k + 2)  # in typical ones, of which it counts three more
     worth = np.where(k > 0, variance * k / (k + 1), _FRESH)
-    order: Integers = np.argsort(-np.round(worth, 9), kind="stable")
-    return list(order.tolist())
+    return list(np.argsort(-np.round(worth, 9), kind="stable").tolist())
 
 
 def _build(
