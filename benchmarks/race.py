@@ -27,7 +27,7 @@ LABELS = {
     "fedpob-race": "fedpob-race",
 }
 BUDGETS = {1: [250, 500, 1000, 2500], 5: [100, 250, 500]}  # by number of teams
-EXCHANGES = [0, 2, 3, 6, 10]
+EXCHANGES = [0, 2, 4, None]  # None is the default, 10
 
 
 class Entry(NamedTuple):
