@@ -2,12 +2,14 @@
 
 Runs the planted mistakes of tests/planted.py with less and less to see, and the correct variants
 of tests/variants.py. A seed only adds draws of the plain cases, so the others are run once.
+To save time, a mistake meets all the cases only if it survives a few.
 """
 
 import importlib
 import sys
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +49,8 @@ def mistakes(view: str) -> None:
     missed = []
     for bug in planted.BUGS:
         if parts := parts_for(bug, view):
-            failures = planted.report(bug, parts, state=view == "state")["failures"]
+            run = partial(planted.report, bug, parts, state=view == "state")
+            failures = run(cases=planted.enough(bug, parts))["failures"] or run()["failures"]
             lines = failures[0].get("lines", []) if failures else []
             count.update(planted=1, caught=int(bool(failures)))
             count.update(named=int(bug.line in lines), alone=int(lines == [bug.line]))
