@@ -293,6 +293,18 @@ def test_an_undeclared_reading_is_recognised(part, readings):
     assert f"every case passes if you declare {json.dumps(readings)}" in text
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(" * (1 - self.eta / 100)", ""), (" / (1 - 0.9**self.k)", ""), ("self.k += 1", "self.k = 1")],
+)
+def test_a_mistake_in_adamw_is_step_4(old, new):
+    module = {}
+    exec(planted.SOURCE.replace(old, new), module)
+    parts = {"fedone-agent": module["AdamW"]}
+    text = failure(parts, readings={"optimizer": "adamw"}, cases=small("fedone-agent"))
+    assert re.findall("  where +(.*)", text) == ["FedOne, step 4"]
+
+
 def test_a_wrongly_declared_law_is_recognised():
     text = failure({"fedone-agent": fedone.Agent}, readings={"law": "relaxed"})
     assert 'declare {"law": "softmax"}' in text

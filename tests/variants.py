@@ -221,6 +221,32 @@ class AdamW(Client):
         self.alpha = self.alpha * (1 - self.eta / 100) - move * self.eta
 
 
+class Relaxed(Client):
+    def __init__(self, vocabulary, noise, length, samples, eta, tau):
+        super().__init__(vocabulary, noise, length, samples, eta)
+        self.tau = tau
+        self.alpha += 1 / len(vocabulary)
+
+    def select(self, t):
+        *G, extra = self.noise(t, (self.I + 1, *self.alpha.shape))
+        self.alpha = self.alpha.clip(min=1e-15)
+        self.P = (self.alpha * np.exp(extra)) ** (1 / self.tau)
+        self.P /= self.P.sum(axis=1, keepdims=True)
+        return [" ".join(self.words[j] for j in (np.log(self.P) + g).argmax(axis=1)) for g in G]
+
+    def observe(self, t, prompts, losses):
+        self.g = 0 * self.P
+        for prompt, loss in zip(prompts, losses, strict=True):
+            chosen = np.array([[w == token for w in self.words] for token in prompt.split()])
+            slope = (chosen - self.P) / self.alpha / self.tau
+            self.g += slope * (loss - losses.mean()) / (len(losses) - 1)
+        self.step()
+
+
+class RelaxedAdamW(Relaxed, AdamW):
+    """FedOne as its authors run it."""
+
+
 class ClientServer:
     def __init__(self, length, size):
         pass
@@ -263,6 +289,11 @@ VARIANTS = {  # the arguments of `check`
         "parts": {"fedone-agent": partial(AdamW, **FLOAT32)},
         "readings": {"optimizer": "adamw"},
         "precision": "float32",
+    },
+    "relaxed": {"parts": {"fedone-agent": Relaxed}, "readings": {"law": "relaxed"}},
+    "relaxed with AdamW": {
+        "parts": {"fedone-agent": RelaxedAdamW},
+        "readings": {"law": "relaxed", "optimizer": "adamw"},
     },
     "MINPACK for line 6": {"parts": {"pref-agent": partial(PrefAgent, fit=minpack)}},
 }

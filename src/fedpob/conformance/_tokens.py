@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import softmax
 
 from fedpob import Array, fedone
 from fedpob._protocol import Json
@@ -17,9 +18,25 @@ class _Follower(fedone.Agent):
     """Goes on from the candidate's tokens."""
 
     drawn: tuple[Array, Array, fedone.Tokens]
+    rounding: Any = 0.0  # the most that each entry of ĝ may have had so far
 
     def draw(self, t: int) -> tuple[Array, Array, fedone.Tokens]:
         return self.drawn
+
+    def chain_factor(self) -> Any:
+        """From a gradient by the logits to one by α."""
+        if self.law == "softmax":
+            return 1.0
+        alpha, _, _ = self.drawn
+        return 1 / (self.tau * alpha)
+
+    def adamw_error(self, rounding: float) -> Any:
+        """AdamW divides by the size of ĝ, so where ĝ is 0 it magnifies rounding, and keeps it."""
+        _, logits, tokens = self.drawn
+        sampled = (tokens[:, :, None] == np.arange(logits.shape[1])).any(axis=0)
+        terms = (sampled + softmax(logits, axis=1)) * self.chain_factor()
+        self.rounding = np.maximum(self.rounding, rounding * terms)
+        return self.eta * np.minimum(10, self.rounding / (np.sqrt(self.moments.v) + 1e-8))
 
 
 class TokenTrial(Trial):
@@ -88,24 +105,19 @@ class TokenTrial(Trial):
         client = self.clients[a]
         alpha, logits, tokens = client.drawn
         losses = self.case.feedback(self.rng, client.samples)
-        g = fedone.estimate(logits, tokens, losses)
-        rounding: Any = _ROUNDING[self.precision] * np.abs(losses).max()
-        if self.relaxed:
-            g = g / (client.tau * alpha)
-            rounding = rounding / (client.tau * alpha)
+        g = fedone.estimate(logits, tokens, losses) * client.chain_factor()
         client.observe(self.t, client.select(self.t), losses)
 
         self.ask("observe", a, choice=tokens, feedback=losses)
         self.shows("g", g, tokens=tokens, losses=losses, alpha=alpha)
+
         self.ask("upload", a)
-        allowed = self.allowed(client.alpha)
+        inputs = {"alpha": alpha, "g": g, "eta": client.eta}
+        allowed: Any = self.allowed(client.alpha)
         if client.optimizer == "adamw":
-            # AdamW divides by the size of ĝ, which magnifies the rounding where ĝ is 0.
-            size = np.sqrt(client.moments.v) + 1e-8
-            allowed += client.eta * np.minimum(10, rounding / size)
-            self.made("alpha", alpha=alpha, g=g, eta=client.eta, **client.moments._asdict())
-        else:
-            self.made("alpha", alpha=alpha, g=g, eta=client.eta)
+            inputs |= client.moments._asdict()
+            allowed += client.adamw_error(_ROUNDING[self.precision] * np.abs(losses).max())
+        self.made("alpha", **inputs)
         self.compare("alpha", client.alpha, self.need("alpha"), allowed)
         return client.upload()
 
