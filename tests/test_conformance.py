@@ -78,6 +78,20 @@ def test_two_mistakes_in_one_part_are_both_listed():
     assert sorted(re.findall("where +Alg. 1, line (.*)", text)) == ["12", "5", "8"]
 
 
+def test_two_names_for_one_array_are_blamed_on_the_line_that_set_them():
+    class Agent(variants.Agent):
+        def __init__(self, *args, **settings):
+            super().__init__(*args, **settings)
+            self.b_sync = self.b_new
+
+        def observe(self, t, p, s):
+            self.b_new += self.u[p] * s
+            super().observe(t, p, 0)
+
+    text = failure({"fedpob-agent": Agent}, cases=["fedpob-agent/single"])
+    assert re.findall("  where +(.*)", text) == ["Alg. 1, line 1"] and "share one array" in text
+
+
 def test_a_harmless_tie_does_not_hide_a_wrong_trigger():
     class Agent(variants.Agent):
         def wants_sync(self):

@@ -40,7 +40,7 @@ _SETTINGS = "lam nu D kappa_mu delta length samples eta tau"
 _STATE = {
     ("fedpob", "start"): ("W_sync", "b_sync", "W_new", "b_new", "V_last", "t_last"),
     ("fedpob", "select"): ("V", "theta", "ucb"),
-    ("fedpob", "observe"): ("W_new", "b_new", "trigger_value"),
+    ("fedpob", "observe"): ("W_new", "b_new", "trigger_value", "W_sync", "b_sync"),
     ("fedpob", "upload"): ("W_new", "b_new"),
     ("fedpob", "download"): ("W_sync", "b_sync", "V_last", "t_last"),
     ("pref", "start"): ("theta", "W_sync", "grad_L"),

@@ -29,6 +29,7 @@ class ScoreTrial(Trial):
             return
 
         self.start_agents()
+        self.synced = False
         for t in self.each_round():
             scores = self.draw_feedback()
             if self.role == "loop":
@@ -94,6 +95,8 @@ class ScoreTrial(Trial):
         self.ask("observe", a, choice=p, feedback=s)
         self.shows("W_new", agent.W_new, W_new=W_before, u=u)
         self.shows("b_new", agent.b_new, b_new=b_before, u=u, s=s)
+        set_by = self.LINES["download"]["W_sync"] if self.synced else self.LINES["start"]["all"]
+        self.keeps(set_by, W_sync=agent.W_sync, b_sync=agent.b_sync)
         if self.role == "solo":
             return False
 
@@ -142,6 +145,7 @@ class ScoreTrial(Trial):
     def download(self, a: int, message: fedpob.Broadcast) -> None:
         agent = self.agents[a]
         agent.download(self.t, message)
+        self.synced = True
 
         self.ask("download", a, **message._asdict())
         self.shows("W_sync", agent.W_sync, broadcast=message.W_sync)

@@ -69,7 +69,7 @@ class Trial:
         self.state: Json = {}
         self.inputs: Json = {}  # of the value that was made last
         self.doubts: dict[tuple[int | None, str], set[Line]] = {}  # by agent and value
-        self.bad_start = ""  # what was wrong in the state after `start`
+        self.causes: dict[Line, str] = {}  # lines whose values were seen to be off, and how
         self.failed = False
         self.settings: Json = {}  # the first line of the log, if a log can describe the case
         self.log: list[Json] = []  # the decisions
@@ -123,16 +123,32 @@ class Trial:
 
     def starts_with(self, **values: Any) -> None:
         """Code may fill in a value when it first needs it, so a bad start alone is no failure."""
+        line = self.LINES["start"]["all"]
         for name, value in values.items():
             doubted = bool(np.any(value))  # a zero is hard to get wrong
-            with contextlib.suppress(KeyError, Fault):
-                got = read_numbers(name, self.state[name], np.shape(value))
-                doubted = not (np.abs(got - value) <= self.allowed(value)).all()
-                if doubted:
-                    self.bad_start = f"; {name} was already wrong after start"
+            seen = self.glance(name, value)
+            if seen is not None:
+                doubted = not seen
+            if seen is False:
+                self.causes[line] = f"{name} was already wrong after start"
             if doubted and not self.vouched(name):
                 for a in range(self.N):
-                    self.doubts[a, name] = {self.LINES["start"]["all"]}
+                    self.doubts[a, name] = {line}
+
+    def keeps(self, set_by: Line, **values: Any) -> None:
+        """Values that this request should leave alone. A change is no failure until it matters."""
+        for name, value in values.items():
+            if not self.doubts.get((self.a, name)) and self.glance(name, value) is False:
+                self.doubts[self.a, name] = {set_by}
+                self.causes[set_by] = f"{name} changed in {self.op}: do two names share one array?"
+
+    def glance(self, name: str, expected: Any) -> bool | None:
+        """Whether a value in the state is right, or None if it is missing or malformed."""
+        try:
+            got = read_numbers(name, self.state[name], np.shape(expected))
+        except (KeyError, Fault):
+            return None
+        return bool((np.abs(got - expected) <= self.allowed(expected)).all())
 
     def made(self, name: str, /, **inputs: Any) -> None:
         """In the current request, the candidate makes this value from these."""
@@ -210,10 +226,10 @@ class Trial:
 
     def wrong(self, name: str, expected: Any, got: Any, why: str, **more: Any) -> None:
         lines = self.doubts[self.a, name]
-        first_line = self.LINES["start"]["all"]
-        if self.bad_start and first_line in lines:
-            lines = {first_line}
-            why += self.bad_start
+        for line, cause in self.causes.items():
+            if line in lines:
+                lines = {line}
+                why += f"; {cause}"
         details = {"field": name, "expected": expected, "got": got}
         if 0 < sum(np.size(value) for value in self.inputs.values()) <= _INPUTS_SHOWN:
             details["inputs"] = self.inputs
