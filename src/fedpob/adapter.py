@@ -9,7 +9,7 @@ import dis
 import json
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -292,7 +292,7 @@ def _fields(kind: Any, message: Any) -> Json:
     """A message's fields by name or, from a plain tuple, in the reference's order."""
     if all(hasattr(message, name) for name in kind._fields):
         return {name: getattr(message, name) for name in kind._fields}
-    if not isinstance(message, Sized) or len(message) != len(kind._fields):
+    if not isinstance(message, Collection) or len(message) != len(kind._fields):
         raise TypeError(f"the message must be ({', '.join(kind._fields)}), not {message!r:.60}")
     return dict(zip(kind._fields, message, strict=True))
 

@@ -22,7 +22,8 @@ def mixed(rng: Generator, n: int, d: int) -> Array:
 def cone(rng: Generator, n: int, d: int) -> Array:
     """All point the same way, as real embeddings do. So all can have a negative value."""
     centre = np.full(d, d**-0.5)
-    return np.round(centre + 0.4 * unit(rng, n, d), 2)
+    u: Array = np.round(centre + 0.4 * unit(rng, n, d), 2)
+    return u
 
 
 def repeated(rng: Generator, n: int, d: int) -> Array:
