@@ -278,6 +278,9 @@ def test_right_replies_get_credit_and_wrong_ones_none(name):
 @pytest.mark.parametrize(
     "labels, reply, named",
     [
+        ("spam|not spam", "Spam: no", "not spam"),
+        ("spam|ham", "Is spam? False.", None),
+        ("spam|ham", "Spam, no doubt", "spam"),
         ("urgent|not urgent", "It isn't urgent.", "not urgent"),
         ("urgent|not_urgent", "Not urgent", "not_urgent"),
         ("urgent|routine", "Not urgent, just routine.", "routine"),

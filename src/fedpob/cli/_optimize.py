@@ -1,6 +1,5 @@
 """`fedpob optimize`: find the best prompt against a live LLM."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +24,7 @@ from fedpob.cli._task import (
     scoring_from,
     start_from,
 )
+from fedpob.cli._terminal import say_saved
 from fedpob.experiments import METHODS
 from fedpob.live._bounds import most_calls
 from fedpob.live._job import Job
@@ -49,7 +49,7 @@ def _optimize(args: Namespace) -> None:
     else:
         gap = "\n" if "teams" in record else ""  # the bill is for all of them
         print(report + gap + spent(record["usage"]))
-    print(f"Saved {', '.join(map(str, files))}", file=sys.stderr)
+    say_saved(*files)
 
 
 def _estimate(args: Namespace, session: Session) -> None:

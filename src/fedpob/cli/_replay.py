@@ -18,6 +18,7 @@ from fedpob.cli._explain import explained
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._settings import warn_of_unused
 from fedpob.cli._summary import save_figure, save_runs, summary
+from fedpob.cli._terminal import say_saved
 from fedpob.cli._verify_log import check_loggable, save_log
 from fedpob.experiments import METHODS, Replay
 
@@ -114,7 +115,7 @@ def _replay(args: Namespace) -> None:
     if comparisons and not args.json:
         tasks = len({run["task"] for run in runs})
         print(f"\n{comparison_table(comparisons, tasks)}")
-    print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
+    say_saved(figure, figure.with_suffix(".json"))
 
 
 def replay_runs(args: Namespace) -> list[Replay]:

@@ -1,6 +1,5 @@
 """`fedpob replay --calls`: run methods on outcome tables, and report their unseen gain."""
 
-import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from fedpob._workers import run_jobs
 from fedpob.cli._gains import by_task, differences, save_figure, summary
 from fedpob.cli._settings import warn_of_unused
 from fedpob.cli._summary import save_runs
+from fedpob.cli._terminal import say_saved
 from fedpob.outcomes import OutcomeTable, find_outcomes
 from fedpob.unseen import VALIDATION_SIZE, Unseen
 
@@ -93,7 +93,7 @@ def replay_calls(args: Namespace) -> None:
             print(f"\n{by_task(runs)}")
         if args.against:
             print(f"\n{differences(runs, args.against)}")
-    print(f"Saved {figure} and {figure.with_suffix('.json')}", file=sys.stderr)
+    say_saved(figure, figure.with_suffix(".json"))
 
 
 def calls_runs(args: Namespace) -> list[Unseen]:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,6 +20,7 @@ from fedpob.cli._task import (
     scoring_from,
     start_from,
 )
+from fedpob.cli._terminal import say_saved
 from fedpob.live._compare import compare_with, prepare
 from fedpob.live._report import comparison
 from fedpob.live._saving import BEST_FILE, guard, save_outcomes
@@ -59,7 +59,7 @@ def _score(args: Namespace) -> None:
     else:
         print(comparison(results, f"{grader.name} ({len(examples):,})", scorer.refusals()))
         print(spent(store.usage()))
-    print(f"Saved {record_file}, {examples_file}", file=sys.stderr)
+    say_saved(record_file, examples_file)
 
 
 def _prompts(args: Namespace) -> list[str]:

@@ -37,6 +37,10 @@ def one_line(text: object) -> str:
     return str(text).replace("\n", "\\n")
 
 
+def say_saved(*paths: object) -> None:
+    print(f"Saved {', '.join(map(one_line, paths))}", file=sys.stderr)
+
+
 class _Notice(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return f"fedpob: {one_line(record.message)}"

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 
 from fedpob._data import BUNDLED_TABLES
+from fedpob.cli._terminal import one_line
 from fedpob.conformance._log import verify_log
 from fedpob.conformance._log_report import log_text
 from fedpob.conformance._log_writer import LOGGED, check_replaceable, write_log
@@ -36,4 +37,4 @@ def save_log(args: Namespace, runs: list[Replay]) -> None:
     tables = load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
     write_log(args.log, run, next(table for table in tables if table.name == run["table"]))
     which = f"{run['method']} on {run['table']}, {run['agents']} agent(s), seed {run['seed']}"
-    print(f"Saved {args.log}: {which}", file=sys.stderr)
+    print(f"Saved {one_line(args.log)}: {which}", file=sys.stderr)

@@ -29,6 +29,7 @@ _FILLER = re.compile(  # may stand between a negation and what it denies
     r"an?|the|be|as|at|all|very|really|quite|exactly|considered|classified|look|seem|like|是"
     r"|longer|think|believe|this|it|its|is"
 )
+_NO = (("no",), ("false",))
 _REACH = 5  # words, of a negation
 _AFTER_A_LETTER = ("is", "because", "since", "as", "or", "and")
 _BEFORE_A_LETTER = ("option", "choice", "answer", "letter")
@@ -94,7 +95,11 @@ def mentions(text: str, names: Collection[Words], longest: int) -> Iterator[Ment
         while end > start and said[start:end] not in names:
             end -= 1
         if end > start and _stands_alone(said, start, end, clause_starts):
-            yield Mention(said[start:end], _is_denied(said, start, clause_starts))
+            denied = _is_denied(said, start, clause_starts)
+            answer = said[end : end + 1]  # as in "Spam: no"
+            if answer in _NO and answer not in names and {end, end + 1} <= clause_starts:
+                denied = True
+            yield Mention(said[start:end], denied)
         start = max(end, start + 1)
 
 
