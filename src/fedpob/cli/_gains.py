@@ -50,7 +50,8 @@ def differences(runs: Sequence[Unseen], against: str) -> str:
         leads = [run["gain"] - theirs[_pairing(run)] for run in group]
         mean, error = _over_seeds(leads, group)
         seeds = len({run["seed"] for run in group})
-        return f"{mean:+.2f} ± {number(error * stdtrit(seeds - 1, 0.975), '.2f')}"
+        margin = float(error * stdtrit(seeds - 1, 0.975))
+        return f"{mean:+.2f} ± {number(margin, '.2f')}"
 
     title = f"Gain less that of {printable(against)}, paired, with 95% intervals:"
     return f"{title}\n{_by_budget(others, interval)}"
