@@ -26,7 +26,7 @@ LABELS = {
     "halving": "Successive halving",
     "fedpob-race": "fedpob-race",
 }
-BUDGETS = {1: [250, 500, 1000, 2500], 5: [100, 250, 500]}  # by number of teams
+BUDGETS = {1: [250, 500, 1000, 2500], 5: [100, 250]}  # by number of teams
 EXCHANGES = [0, 2, 4, None]  # None is the default, 10
 
 

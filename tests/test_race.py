@@ -261,3 +261,15 @@ def test_a_method_that_asks_for_too_much_is_held_to_its_budget():
 
     greedy = Method("calls", lambda setup: Team([Greedy(range(4), 50, 1000)]))
     assert play(greedy, [outcomes([0.5] * 4, 50)], 9)["llm_calls"] == 9
+
+
+def test_a_lead_on_a_few_contested_examples_does_not_win():
+    agent = race.Agent(np.eye(3), examples=40, calls=100)
+    steady = [(0, e) for e in range(40)]  # right on all but the first three
+    poor = [(1, e) for e in range(40)]
+    lucky = [(2, e) for e in range(3)]  # right on just those
+    scores = [e >= 3 for _, e in steady] + [e >= 10 for _, e in poor] + [True] * 3
+    agent.observe(1, steady + poor + lucky, scores)
+    assert agent.posterior()[0].argmax() == 2
+    assert agent.recommend() == agent.finalists()[0]["row"] == 0
+    assert agent.select(2)[0][0] == 2

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from fedpob import Array, _streams
@@ -34,6 +34,7 @@ _BATCH = 10
 _LAMBDA = 4.0
 _OPTIMISM = 2.5  # a rival is credited with this many standard deviations
 _TURN = 5  # the fewest examples that a prompt gets at a time
+_PROVEN = 2 / 3  # of the calls of the most-tried prompt
 _FRESH = 0.3  # the worth of an unseen example, where a typical contested one has 1
 _DRAWS = 2000
 
@@ -96,9 +97,9 @@ class Agent(Member):
         return cells
 
     def recommend(self) -> int:
-        """The leader: of the prompts that it has tried, the one with the highest mean."""
+        """The proven prompt with the highest posterior mean."""
         bought = self.bought()
-        return self._ranking(bought, self._belief(bought))[0]
+        return self._standings(bought, self._belief(bought))[0]
 
     def posterior(self) -> tuple[Array, Array]:
         """The mean and standard deviation of each prompt's lead over the pool's average."""
@@ -106,12 +107,12 @@ class Agent(Member):
         return belief.mean - belief.mean.mean(), belief.sd(self.phi - self.phi.mean(axis=0))
 
     def finalists(self) -> list[Finalist]:
-        """The leader and its closest rivals, with how good and how sure each is."""
+        """The answer and its closest rivals, with how good and how sure each is."""
         bought = self.bought()
         if len(bought.scores) == 0:
             return []
         belief = self._belief(bought)
-        ranking = self._ranking(bought, belief)
+        ranking = self._standings(bought, belief)
         chances = self._chances(belief, ranking)
         rows = with_start(ranking, self.start)
         return [self._finalist(bought, belief, row, chances.get(row, 0.0)) for row in rows]
@@ -140,6 +141,14 @@ class Agent(Member):
         order = np.lexsort((-bought.calls[tried], tried != self.start, -belief.mean[tried]))
         return [int(row) for row in tried[order]]
 
+    def _standings(self, bought: Bought, belief: _Belief) -> list[int]:
+        """The ranking, with the proven prompts first. Keeping the start needs no proof."""
+        ranking = self._ranking(bought, belief)
+        if ranking[0] == self.start:
+            return ranking
+        proven = _proven(bought)
+        return sorted(ranking, key=lambda row: not proven[row])
+
     def _queue(self, bought: Bought) -> list[int]:
         """Who gets calls, in order: the rivals that could beat the leader by most."""
         belief = self._belief(bought)
@@ -149,6 +158,8 @@ class Agent(Member):
         order = np.argsort(-hope, kind="stable")
         rivals = order[(order != leader) & (bought.calls[order] < self.examples)].tolist()
 
+        if not _proven(bought)[leader]:
+            return [leader, *rivals]
         # A rival is measured against the leader, so the leader must not have fewer calls.
         if rivals and bought.calls[leader] <= bought.calls[rivals[0]]:
             return [leader, *rivals]
@@ -185,6 +196,11 @@ class Agent(Member):
             "calls": int(bought.calls[row]),
             "chance": chance,
         }
+
+
+def _proven(bought: Bought) -> NDArray[np.bool_]:
+    """A prompt meets the most contested examples first, and they exaggerate its lead."""
+    return np.asarray(bought.calls >= _PROVEN * bought.calls.max())
 
 
 def _best_examples(bought: Bought) -> list[int]:
