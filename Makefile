@@ -9,7 +9,7 @@ run: .venv/has-base  ## the bundled experiment
 	@$(BIN)/fedpob
 
 test: .venv/has-test  ## tests of the models and flower extras skip unless those are installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-deep: .venv/has-test  ## the claims, on 100 times as many examples
 	FEDPOB_TEST_DEPTH=100 $(BIN)/pytest -m claim

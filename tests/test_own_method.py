@@ -203,7 +203,10 @@ def test_a_study_takes_method_objects_and_never_reuses_their_runs(command):
 def test_no_worker_outlives_a_study(command, stop):
     words = [sys.executable, ROOT / "experiments.py", "paper", "tables"]
     words += ["--method", "mine.py:HANGING", "--jobs", "2"]
+    # A shell's background jobs ignore SIGINT, and the study would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     study = subprocess.Popen(words, stderr=subprocess.PIPE, bufsize=0, start_new_session=True)
+    signal.signal(signal.SIGINT, before)
     try:
         for _ in range(2):
             assert b"hanging\n" in study.stderr  # it reads up to that line
