@@ -1,6 +1,6 @@
-"""The race's own CPU time and memory, against the size of the pool and the number of calls.
+"""The race's own time and memory, against the size of the pool and the number of calls.
 
-Each row runs in a process of its own (Linux), on one thread. See docs/race.md.
+Each row runs in a process of its own (Linux). See docs/race.md.
 """
 
 import multiprocessing
@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from fedpob import race
 
@@ -34,20 +33,19 @@ def measure(prompts: int, calls: int) -> tuple[float, float]:
     ease = rng.uniform(-0.3, 0.3, EXAMPLES)
 
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    with threadpool_limits(1):
-        start = time.process_time()
-        agent = race.Agent(U, texts, examples=EXAMPLES, calls=calls)
-        while cells := agent.select(1):
-            rows, examples = np.transpose(cells)
-            right = rng.random(len(cells)) < accuracy[rows] + ease[examples]
-            agent.observe(1, cells, right.tolist())
-        agent.finalists()
-        seconds = time.process_time() - start
+    start = time.perf_counter()
+    agent = race.Agent(U, texts, examples=EXAMPLES, calls=calls)
+    while cells := agent.select(1):
+        rows, examples = np.transpose(cells)
+        right = rng.random(len(cells)) < accuracy[rows] + ease[examples]
+        agent.observe(1, cells, right.tolist())
+    agent.finalists()
+    seconds = time.perf_counter() - start
     return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
 
 
 def main() -> None:
-    print(f"{'prompts':>8}{'calls':>8}{'CPU s':>8}{'ms a call':>11}{'MB':>7}")
+    print(f"{'prompts':>8}{'calls':>8}{'seconds':>8}{'ms a call':>11}{'MB':>7}")
     for prompts, calls in SIZES:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
             seconds, megabytes = child.submit(measure, prompts, calls).result()

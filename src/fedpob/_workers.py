@@ -6,12 +6,10 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache
 from multiprocessing import Pipe
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
+from fedpob._blas import one_thread
 from fedpob._checks import check_integer
 
 Result = TypeVar("Result")
@@ -30,13 +28,8 @@ def run_jobs(
 
 
 def _run(function: Callable[..., Result], job: Mapping[str, Any]) -> Result:
-    with _thread_pools().limit(limits=1):  # the matrices are small: threads only get in the way
+    with one_thread():
         return function(**job)
-
-
-@cache
-def _thread_pools() -> Any:
-    return ThreadpoolController()  # finding them takes as long as a short run
 
 
 def _in_workers(

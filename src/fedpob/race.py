@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from fedpob import Array, _streams
+from fedpob._blas import one_thread
 from fedpob._cells import Bought, Cell, Finalist, with_start
 from fedpob._checks import check_integer
 from fedpob._race_sums import EXCHANGES, Member, Server
@@ -78,6 +79,7 @@ class Agent(Member):
         if start is not None:
             self.start = check_integer("start", start, 0, len(self.phi) - 1)
 
+    @one_thread()
     def select(self, t: int) -> list[Cell]:
         """The next calls to buy. There are none at the end, or while an exchange is due."""
         # Steps grow with the calls spent, so the time for a whole run stays linear in them.
@@ -96,6 +98,7 @@ class Agent(Member):
                 break
         return cells
 
+    @one_thread()
     def recommend(self) -> int:
         """The proven prompt with the highest posterior mean."""
         bought = self.bought()
@@ -106,6 +109,7 @@ class Agent(Member):
         belief = self._belief(self.bought())
         return belief.mean - belief.mean.mean(), belief.sd(self.phi - self.phi.mean(axis=0))
 
+    @one_thread()
     def finalists(self) -> list[Finalist]:
         """The answer and its closest rivals, with how good and how sure each is."""
         bought = self.bought()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedpob._blas import one_thread
 from fedpob._protocol import READINGS, Json
 from fedpob.conformance._log_mistakes import COMBINED, MISTAKES, Mistake
 from fedpob.conformance._log_reader import ALGORITHMS, Entry, Log, Source, read_log
@@ -48,6 +49,7 @@ def check_log(log: Source) -> LogReport:
     return report
 
 
+@one_thread()
 def verify_log(source: Source) -> LogReport:
     log = read_log(source)
     follower = _Follower(log, _tolerance(log))

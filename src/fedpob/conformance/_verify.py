@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, Protocol
 
+from fedpob._blas import one_thread
 from fedpob._checks import check_integer
 from fedpob._protocol import PARTS, PROTOCOL, READINGS, Fault, Json
 from fedpob.conformance._cases import PLAIN, case_names
@@ -51,6 +52,7 @@ class _Session:
             self.candidate = None
 
 
+@one_thread()
 def verify(
     start: Callable[[], Candidate],
     seed: int = 0,
