@@ -1,7 +1,7 @@
 """Unseen gain against calls on outcome tables: the README's figure, and docs/race.md.
 
-Each run is `fedpob.unseen.replay` with default settings. Results are kept in --out, so the
-command can be stopped and run again.
+Each run is `fedpob.unseen.replay`. Results are kept in --out, so the command can be stopped and
+run again.
 """
 
 import argparse
@@ -22,12 +22,13 @@ from fedpob.outcomes import OutcomeTable, find_outcomes
 LABELS = {
     "random": "Random search",
     "fedpob": "FedPOB (the paper)",
+    "no-repeats": "FedPOB without repeats",
     "fedpob-plus": "fedpob-plus",
     "halving": "Successive halving",
     "fedpob-race": "fedpob-race",
 }
-BUDGETS = {1: [250, 500, 1000, 2500], 5: [100, 250]}  # by number of teams
-EXCHANGES = [0, 2, 4, None]  # None is the default, 10
+BUDGETS = {1: [250, 500, 1000, 2500], 5: [100, 250, 500]}  # by number of teams
+EXCHANGES = [0, 2, 4, None, 26]  # None is the default, 10; 26 is one after every step
 
 
 class Entry(NamedTuple):
@@ -42,14 +43,22 @@ def tables_at(path: Path) -> list[OutcomeTable]:
     return find_outcomes(path)
 
 
+def method_and_settings(entry: Entry) -> tuple[str, dict[str, int]]:
+    if entry.method == "no-repeats":  # the reading of the paper that spends its whole budget
+        return "fedpob", {"repeats": False}
+    if entry.exchanges is not None:
+        return entry.method, {"exchanges": entry.exchanges}
+    return entry.method, {}
+
+
 def one_seed(path: Path, entry: Entry, seed: int) -> list[tuple[float, float]]:
     """The gain and the exhaustive gain on each table."""
-    settings = {} if entry.exchanges is None else {"exchanges": entry.exchanges}
+    method, settings = method_and_settings(entry)
     results = []
     with threadpool_limits(1):
         for table in tables_at(path):
             run = unseen.replay(
-                table, entry.method, entry.agents, seed, calls=entry.calls, settings=settings
+                table, method, entry.agents, seed, calls=entry.calls, settings=settings
             )
             results.append((run["gain"], run["exhaustive_gain"]))
     return results
