@@ -48,7 +48,7 @@ def cells_of(run, a=0):
     return [tuple(cell) for pick in run["picks"][a] for cell in pick or []]
 
 
-def pooled_posterior(agents, lam=4.0):
+def pooled_posterior(agents, lam=3.0):
     """Least squares on everyone's raw calls, with a free coefficient for each team's example."""
     calls = [
         (agent.phi[row], (agent.index, example), score)
@@ -273,3 +273,10 @@ def test_a_lead_on_a_few_contested_examples_does_not_win():
     assert agent.posterior()[0].argmax() == 2
     assert agent.recommend() == agent.finalists()[0]["row"] == 0
     assert agent.select(2)[0][0] == 2
+
+
+@pytest.mark.parametrize(("prompts", "batch", "each"), [(50, 10, 2), (3, 24, 8)])
+def test_a_first_step_is_full_and_spread_over_the_pool(prompts, batch, each):
+    cells = race.Agent(*pool(prompts), examples=40, calls=100, batch=batch).select(1)
+    calls = np.bincount([row for row, _ in cells])
+    assert len(cells) == batch and set(calls[calls > 0]) == {each}

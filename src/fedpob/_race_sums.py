@@ -20,7 +20,7 @@ EXCHANGES = 10
 OWN = 128  # features that stand for what is particular to one prompt
 SIZE = 2 * RANK + 2 + OWN
 # The prior variance that each kind of feature explains.
-VARIANCE = {"embedding": 0.35, "words": 0.5, "layout": 0.04, "own": 0.3}
+VARIANCE = {"embedding": 0.35, "words": 0.5, "layout": 0.04, "own": 0.6}
 
 
 class Server(Adder):

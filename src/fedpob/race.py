@@ -14,6 +14,7 @@ up across teams. _cells.py makes those sums, _race_sums.py exchanges them, and d
 the measurements. The examples must be in random order.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
@@ -32,9 +33,9 @@ from fedpob.methods import Method, Setup, Team
 __all__ = ["METHODS", "Agent", "Server", "Sums"]
 
 _BATCH = 10
-_LAMBDA = 4.0
+_LAMBDA = 3.0
 _OPTIMISM = 2.5  # a rival is credited with this many standard deviations
-_TURN = 5  # the fewest examples that a prompt gets at a time
+_FIRST_TURN = 2  # calls for a new prompt; each later turn doubles what it has
 _PROVEN = 2 / 3  # of the calls of the most-tried prompt
 _FRESH = 0.3  # the worth of an unseen example, where a typical contested one has 1
 _DRAWS = 2000
@@ -88,10 +89,12 @@ class Agent(Member):
             return []
         bought = self.bought()
         examples = _best_examples(bought)
+        queue = self._queue(bought)
+        fewest = max(_FIRST_TURN, math.ceil(size / len(queue)))  # a small pool must fill the step
         cells: list[Cell] = []
-        for row in self._queue(bought):
+        for row in queue:
             done = bought.examples_of(row)
-            turn = min(max(_TURN, len(done) // 10), size - len(cells))
+            turn = min(max(fewest, len(done)), size - len(cells))
             new = [e for e in examples[: len(done) + turn] if e not in done]
             cells += [(row, e) for e in new[:turn]]
             if len(cells) == size:
