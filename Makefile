@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-deep mutate lint bench federation federation-network notebook
+.PHONY: run test test-spec test-deep mutate lint bench federation federation-network notebook
 .PRECIOUS: .venv/has-%
 
 run: .venv/has-base  ## the bundled experiment
@@ -10,6 +10,9 @@ run: .venv/has-base  ## the bundled experiment
 
 test: .venv/has-test  ## tests of the models and flower extras skip unless those are installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-spec: .venv/has-test  ## the verification suite alone: the spec and the claims
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/spec
 
 test-deep: .venv/has-test  ## the claims, on 100 times as many examples
 	FEDPOB_TEST_DEPTH=100 $(BIN)/pytest -m claim
@@ -20,6 +23,7 @@ mutate: .venv/has-test .venv/has-mutate  ## mutation testing of fedpob.py and fe
 lint: .venv/has-lint .venv/has-test .venv/has-flower .venv/has-notebook
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	cd src && ../$(BIN)/lint-imports --no-cache --no-logo ../pyproject.toml
 	$(BIN)/mypy
 	$(BIN)/mypy benchmarks examples tools
 
@@ -30,7 +34,7 @@ federation: .venv/has-flower  ## three Flower nodes on this machine
 	$(BIN)/python examples/flower/launch.py
 
 federation-network: .venv/has-flower .venv/has-test  ## docs/federation.md in network namespaces; needs root
-	$(BIN)/pytest --capture=no tests/flower_network.py
+	$(BIN)/pytest --capture=no tests/examples/flower_network.py
 
 notebook: .venv/has-notebook  ## the walkthrough as a Jupyter notebook, run, in fedpob-out/
 	$(BIN)/python tools/notebook.py

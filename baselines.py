@@ -2,10 +2,10 @@
 
     From scores     random search                    below
                     FedOne                           fedone.py, made a team below
-                    INSTINCT                         src/fedpob/neural.py
+                    INSTINCT                         src/fedpob/neural/
                     PromptBreeder                    src/fedpob/breeder.py
     From duels      FLDB-GD, FLDB-OGD and FedAvg     below
-                    APOHF and Double-TS              src/fedpob/neural.py
+                    APOHF and Double-TS              src/fedpob/neural/
 
 Each has agents, perhaps a server, and a function that builds the team from its settings.
 docs/baselines.md says where each comes from and what is adapted.
@@ -20,8 +20,9 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 import fedpob
-from fedpob import Array, _streams, fast, fedone
-from fedpob._checks import check_array, check_choice, check_duel, check_integer, check_positive
+from fedpob import Array, fast, fedone
+from fedpob._base import streams
+from fedpob._base.checks import check_array, check_choice, check_duel, check_integer, check_positive
 from fedpob.methods import (
     Delta,
     Duels,
@@ -359,11 +360,11 @@ def _fedone(
 
     sampling: dict[str, Any] = {"length": length, "samples": samples, "law": law, "tau": tau}
     step: dict[str, Any] = {"eta": eta, "optimizer": optimizer, "weight_decay": weight_decay}
-    noises = [fedone.gumbel(setup.seed, _streams.FEDONE_NOISE, a) for a in range(N)]
+    noises = [fedone.gumbel(setup.seed, streams.FEDONE_NOISE, a) for a in range(N)]
     agents = [_FedOneClient(tokens, noise, **sampling, **step) for noise in noises]
 
     def active(t: int) -> Sequence[int]:
-        rng = np.random.default_rng([setup.seed, _streams.FEDONE_CLIENTS, t])
+        rng = np.random.default_rng([setup.seed, streams.FEDONE_CLIENTS, t])
         return fedone.clients(N, K, rng)
 
     return Team(agents, fedone.Server(length, len(tokens)), active)

@@ -16,16 +16,17 @@ from typing import Any, cast
 import numpy as np
 
 import fedpob
-from fedpob import AgentLike, Array, Feedback, _streams
-from fedpob._calls import play_calls
-from fedpob._checks import check_integer, check_positive
-from fedpob._contract import checked_query
-from fedpob._duels import Coins
-from fedpob._ledger import Ledger, metered_team
-from fedpob._records import Replay, Run, picked_scores, record_of
-from fedpob._registry import METHODS, find_method, named_method, settings_for
-from fedpob._span import arms_for, span_coordinates
-from fedpob._workers import run_jobs
+from fedpob import AgentLike, Array, Feedback
+from fedpob._base import streams
+from fedpob._base.checks import check_integer, check_positive
+from fedpob._base.workers import run_jobs
+from fedpob._harness.calls import play_calls
+from fedpob._harness.contract import checked_query
+from fedpob._harness.duels import Coins
+from fedpob._harness.ledger import Ledger, metered_team
+from fedpob._harness.records import Replay, Run, picked_scores, record_of
+from fedpob._harness.registry import METHODS, find_method, named_method, settings_for
+from fedpob._harness.span import arms_for, span_coordinates
 from fedpob.methods import Method, Setup
 from fedpob.tasks import Table, read_tables
 
@@ -150,7 +151,7 @@ def split_pools(
     slices = check_integer("slices", slices, 1)
     agents = check_integer("agents", agents, 1)
 
-    order = np.random.default_rng([seed, _streams.POOL_SPLIT]).permutation(n)
+    order = np.random.default_rng([seed, streams.POOL_SPLIT]).permutation(n)
     n_shared = int(n * shared)
     if shared > 0:
         n_shared = max(n_shared, 1)
@@ -161,7 +162,7 @@ def split_pools(
         if len(pool) == 0:
             advice = "share some, or use fewer slices"
             raise ValueError(f"{n} prompts leave an agent with none; {advice}")
-        rng = np.random.default_rng([seed, _streams.POOL_ORDER, a])
+        rng = np.random.default_rng([seed, streams.POOL_ORDER, a])
         pools.append(rng.permutation(pool).tolist())
     return pools
 

@@ -34,7 +34,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax, softmax
 
 from fedpob import Array
-from fedpob._checks import (
+from fedpob._base.checks import (
     check_array,
     check_choice,
     check_integer,
@@ -42,7 +42,7 @@ from fedpob._checks import (
     check_texts,
     checked_sum,
 )
-from fedpob._vocabulary import vocabulary as vocabulary
+from fedpob._base.vocabulary import vocabulary as vocabulary
 
 # "softmax": α are logits and tokens follow softmax(α). "relaxed", as in the authors' code: α are
 # positive weights, and tokens follow one Gumbel-softmax vector per round, at temperature τ.

@@ -16,13 +16,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from fedpob import Array, _embeddings, _local
-from fedpob._buying import Order, Rejected, Spend, buy
-from fedpob._checks import check_integer, check_positive
-from fedpob._http import Client
-from fedpob._replies import strip_thinking
-from fedpob._responses import Message
-from fedpob._tally import Tally
+from fedpob import Array
+from fedpob._base.checks import check_integer, check_positive
+from fedpob._client import embeddings, local
+from fedpob._client.buying import Order, Rejected, Spend, buy
+from fedpob._client.http import Client
+from fedpob._client.responses import Message
+from fedpob._client.tally import Tally
+from fedpob.metrics._replies import strip_thinking
 from fedpob.store import Reply, Store, request
 
 MPNET = "sentence-transformers/all-mpnet-base-v2"
@@ -221,7 +222,7 @@ class Local(Model):
         self, questions: list[Question], temperature: float, sample: int, spend: Spend
     ) -> list[Reply]:
         chats = [_messages(question) for question in questions]
-        model = _local.language_model(self.name)
+        model = local.language_model(self.name)
         replies = model.reply(chats, self.max_tokens, temperature, sample, spend)
         for question, reply in zip(questions, replies, strict=True):
             if reply.refusal and not question.place:  # too long, and no row of a task is to blame
@@ -238,8 +239,8 @@ def embed(texts: Sequence[str], model: str | Endpoint = MPNET, store: Store | No
     A text that is longer than the model reads gets the mean of its pieces.
     """
     if store is None:
-        with _embeddings.cache() as cache:
+        with embeddings.cache() as cache:
             return embed(texts, model, cache)
     if isinstance(model, str):
-        return _embeddings.embed_here(texts, model, store)
-    return _embeddings.embed_at(texts, model._client, model.name, store)
+        return embeddings.embed_here(texts, model, store)
+    return embeddings.embed_at(texts, model._client, model.name, store)

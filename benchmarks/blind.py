@@ -1,4 +1,4 @@
-"""How `fedpob verify` does on the 20 mistakes of tests/blind.py: python benchmarks/blind.py
+"""How `fedpob verify` does on the 20 mistakes of tests/helpers/blind.py: python benchmarks/blind.py
 
 It takes about six minutes of CPU. A report is judged by its first failure.
 """
@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PROGRAM = ROOT / "tests" / "blind.py"
+PROGRAM = ROOT / "tests" / "helpers" / "blind.py"
 BLIND = runpy.run_path(str(PROGRAM))
 FAMILY = {
     "Alg. 1": "fedpob",

@@ -1,7 +1,7 @@
 """How well the checker works. Usage: python benchmarks/conformance.py [SEEDS]
 
-Runs the planted mistakes of tests/planted.py with less and less to see, and the correct variants
-of tests/variants.py. A seed only adds draws of the plain cases, so the others are run once.
+Runs the mistakes of tests/helpers/planted.py with less and less to see, and the correct variants
+of variants.py beside it. A seed only adds draws of the plain cases, so the others are run once.
 To save time, a mistake meets all the cases only if it survives a few.
 """
 
@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from fedpob.conformance import check
-from fedpob.conformance._cases import PLAIN, case_names
+from fedpob.conformance._lockstep.cases import PLAIN, case_names
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "helpers"))
 planted = importlib.import_module("planted")
 variants = importlib.import_module("variants")
 

@@ -49,5 +49,5 @@ def isolated_client(monkeypatch, tmp_path):
     for name in ("OPENAI_BASE_URL", "OPENAI_API_KEY", "OPENROUTER_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("fedpob._embeddings.user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr("fedpob._http.BACKOFF", 0.001)
+    monkeypatch.setattr("fedpob._client.embeddings.user_cache_path", lambda _: tmp_path / "cache")
+    monkeypatch.setattr("fedpob._client.http.BACKOFF", 0.001)

@@ -27,11 +27,11 @@ from hypothesis import Phase, settings
 
 ROOT = Path(__file__).resolve().parent.parent
 SURVIVORS = ROOT / "tools" / "survivors.toml"
-CHECKS = "src/fedpob/_checks.py"
+CHECKS = "src/fedpob/_base/checks.py"
 MODULES = {  # in the order of their imports
     "fedpob.py": "fedpob",
-    CHECKS: "fedpob._checks",
-    "src/fedpob/_vocabulary.py": "fedpob._vocabulary",
+    CHECKS: "fedpob._base.checks",
+    "src/fedpob/_base/vocabulary.py": "fedpob._base.vocabulary",
     "fedone.py": "fedpob.fedone",
 }
 SOURCES = {file: (ROOT / file).read_text("utf-8") for file in MODULES}
@@ -88,7 +88,7 @@ def mutants_of(file: str) -> Iterator[Mutant]:
         if lines[first - 1].startswith(("__version__", "__path__", "_HERE")):
             continue  # the packaging tests hold these
         if file == CHECKS and function != "check_texts":
-            continue  # a test holds the rest to the letter of fedpob.py's own
+            continue  # the rest is fedpob.py's own, or no part of the two files
         before = lines[first - 1][: span.start_column]
         after = lines[last - 1][span.end_column :]
         changed = before + module.code_for_node(mutation.mutated_node) + after
@@ -225,7 +225,7 @@ def main(wanted: list[str]) -> int:
     plugin = Plugin(mutants)
     options = ["-s", "-qq", "--tb=no", "--assert=plain", "-Wignore", "-p", "no:cacheprovider"]
     options += ["-m", "not models", "-k", "not the_shared_checks"]  # that test reads the files
-    files = [str(ROOT / "tests" / f"test_{name}.py") for name in TESTS]
+    files = [str(ROOT / "tests" / "spec" / f"test_{name}.py") for name in TESTS]
     if pytest.main([*options, *files], [plugin]) != 0:
         return 2
 

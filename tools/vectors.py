@@ -1,7 +1,7 @@
 """Write data/vectors/: the reference's side of some small cases. Usage: python tools/vectors.py
 
-Each vector lists the mistakes of tests/planted.py that were seen to fail it. People test against
-their copies, so a vector that exists is never written again.
+Each vector lists the mistakes of tests/helpers/planted.py that were seen to fail it. People test
+against their copies, so a vector that exists is never written again.
 """
 
 import importlib
@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import fedpob
-from fedpob._protocol import READINGS, Json
 from fedpob.adapter import REFERENCE, Adapter
-from fedpob.conformance._verify import verify
+from fedpob.adapter._protocol import READINGS, Json
+from fedpob.conformance._lockstep.verify import verify
 
 ROOT = Path(__file__).parent.parent
 VECTORS = [  # a case, and the solver of Alg. 3, line 6
@@ -74,7 +74,7 @@ def text(vector: Json) -> str:
 
 
 def main() -> None:
-    sys.path.insert(0, str(ROOT / "tests"))
+    sys.path.insert(0, str(ROOT / "tests" / "helpers"))
     for case, solver in VECTORS:
         name = case.replace("/", "-")
         if solver != "exact":

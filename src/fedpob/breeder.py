@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from fedpob._checks import check_array, check_integer, check_positive
+from fedpob._base.checks import check_array, check_integer, check_positive
 from fedpob.baselines import Solo
 from fedpob.methods import Method, Setup, Team
 

@@ -12,8 +12,8 @@ from typing import Annotated
 
 import numpy as np
 
-from fedpob._cells import Cell, Finalist, checked_cells, checked_scores, with_start
-from fedpob._checks import check_integer
+from fedpob._base.cells import Cell, Finalist, checked_cells, checked_scores, with_start
+from fedpob._base.checks import check_integer
 from fedpob.baselines import Solo
 from fedpob.methods import Method, Setup, Team
 

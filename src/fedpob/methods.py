@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 import fedpob
-from fedpob import AgentLike, Array, ServerLike, _streams
-from fedpob._signatures import Setting, settings_of
+from fedpob import AgentLike, Array, ServerLike
+from fedpob._base import streams
+from fedpob._base.signatures import Setting, settings_of
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Setup:
     def rng(self, agent: int | None = None) -> np.random.Generator:
         """One agent's own random stream, or the stream that all parties share."""
         if agent is None:
-            return np.random.default_rng([self.seed, _streams.SHARED])
-        return np.random.default_rng([self.seed, _streams.AGENT, agent])
+            return np.random.default_rng([self.seed, streams.SHARED])
+        return np.random.default_rng([self.seed, streams.AGENT, agent])
 
 
 class Team(NamedTuple):

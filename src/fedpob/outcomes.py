@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpob import Array, tasks
-from fedpob._checks import check_array
+from fedpob._base.checks import check_array
 
 FORMAT = 1
 _log = logging.getLogger("fedpob")

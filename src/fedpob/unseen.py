@@ -13,13 +13,14 @@ from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from fedpob import Array, _streams, experiments
-from fedpob._calls import NamedFinalist, play_calls
-from fedpob._cells import Cell
-from fedpob._checks import check_integer
-from fedpob._records import Run
-from fedpob._registry import named_method
-from fedpob._span import arms_for
+from fedpob import Array, experiments
+from fedpob._base import streams
+from fedpob._base.cells import Cell
+from fedpob._base.checks import check_integer
+from fedpob._harness.calls import NamedFinalist, play_calls
+from fedpob._harness.records import Run
+from fedpob._harness.registry import named_method
+from fedpob._harness.span import arms_for
 from fedpob.methods import Method, Setup
 from fedpob.outcomes import OutcomeTable
 
@@ -101,13 +102,13 @@ def _split_examples(table: OutcomeTable, agents: int, seed: int) -> _Examples:
     if count < 2 * agents:
         need = f"{agents} agent(s) need {2 * agents}, as half are kept for the test"
         raise ValueError(f"{table.name} has {count} example(s), but {need}")
-    order = np.random.default_rng([seed, _streams.EXAMPLE_SPLIT]).permutation(count)
+    order = np.random.default_rng([seed, streams.EXAMPLE_SPLIT]).permutation(count)
     shares = np.array_split(order[: count // 2], agents)
     return {"validation": [s.tolist() for s in shares], "test": order[count // 2 :].tolist()}
 
 
 def _shuffled_pool(table: OutcomeTable, agent: int, seed: int) -> list[int]:
-    rng = np.random.default_rng([seed, _streams.POOL_ORDER, agent])
+    rng = np.random.default_rng([seed, streams.POOL_ORDER, agent])
     return list(rng.permutation(len(table.prompts)).tolist())
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from fedpob import cli, live, llm
 from fedpob.store import Store
@@ -43,6 +44,8 @@ COMMANDS = {
     "explain": "replay table.csv --method fedpob --agents 2 --rounds 4 --seeds 1 --explain",
     "paper": "paper table.csv --method random fedpob --seeds 1 --rounds 10 --jobs 1 --out paper",
 }
+RACE_REPLAY = "replay outcomes.json --method fedpob-race halving --calls 150 --agents 1"
+RACE_REPLAY += " --seeds 2 --json"
 SEARCHES = {
     "written pool": {"start": "Give the answer.", "pool_size": 6, "rounds": 4},
     "fedpob": {"prompts": PROMPTS, "method": "fedpob", "agents": 2, "rounds": 3},
@@ -83,6 +86,14 @@ def search(name, store):
     )
 
 
+def race(store):
+    """A lone race without a start, on a pool that the model writes."""
+    stand_in = llm.Function(model, "stand-in")
+    return live.optimize(
+        stand_in, EXAMPLES, embeddings=embed, pool_size=8, calls=60, store=store, out="race"
+    )
+
+
 def endpoint_replies(path, max_calls):
     """Replies kept under an endpoint's name. With no call allowed, nothing is sent."""
     endpoint = llm.Endpoint("chat", "http://127.0.0.1:8000/v1/", max_tokens=16)
@@ -96,6 +107,22 @@ def command(line):
     with contextlib.redirect_stdout(printed):
         assert cli.main(line.split()) == 0
     return printed.getvalue()
+
+
+def assert_holds(new, old, place="the record"):
+    """`new` has every field of `old`, with the same value. It may have more fields."""
+    if isinstance(old, dict):
+        for key in old:
+            assert key in new, f"{place} lost {key}"
+            assert_holds(new[key], old[key], f"{place}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), place
+        for i, (x, y) in enumerate(zip(new, old, strict=True)):
+            assert_holds(x, y, f"{place}[{i}]")
+    elif isinstance(old, float):
+        assert new == pytest.approx(old, abs=1e-9), place
+    else:
+        assert new == old, place
 
 
 def parameters(function):

@@ -1,4 +1,4 @@
-"""Programs written against commit cda38cd keep working, and the files it wrote still open."""
+"""Programs written against a release keep working, and the files that cda38cd wrote still open."""
 
 import hashlib
 import json
@@ -6,31 +6,17 @@ import shutil
 
 import pytest
 import scenes
+from scenes import assert_holds
 
 from fedpob import experiments, tasks
 from fedpob.store import Store
 
 RELEASE = scenes.HERE / "cda38cd"
+COMMITS = pytest.mark.parametrize("commit", ["cda38cd", "5cba8dc"])
 
 
-def released(name):
-    return json.loads((RELEASE / name).read_text("utf-8"))
-
-
-def assert_holds(new, old, place="the record"):
-    """`new` has every field of `old`, with the same value. It may have more fields."""
-    if isinstance(old, dict):
-        for key in old:
-            assert key in new, f"{place} lost {key}"
-            assert_holds(new[key], old[key], f"{place}.{key}")
-    elif isinstance(old, list):
-        assert len(new) == len(old), place
-        for i, (x, y) in enumerate(zip(new, old, strict=True)):
-            assert_holds(x, y, f"{place}[{i}]")
-    elif isinstance(old, float):
-        assert new == pytest.approx(old, abs=1e-9), place
-    else:
-        assert new == old, place
+def released(name, commit="cda38cd"):
+    return json.loads((scenes.HERE / commit / name).read_text("utf-8"))
 
 
 @pytest.fixture
@@ -40,8 +26,9 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_every_public_name_takes_its_released_arguments():
-    for name, old in released("names.json").items():
+@COMMITS
+def test_every_public_name_takes_its_released_arguments(commit):
+    for name, old in released("names.json", commit).items():
         value = scenes.find(name)
         if old is None:
             continue
@@ -57,13 +44,27 @@ def test_every_public_name_takes_its_released_arguments():
         assert all(default != "required" for _, _, default in added), name
 
 
-@pytest.mark.parametrize("command", released("flags.json"))
-def test_every_flag_is_still_there(command):
-    new = scenes.flags(command)
-    for flag, old in released("flags.json")[command].items():
-        assert new[flag]["values"] == old["values"], flag
-        assert old["required"] or not new[flag]["required"], flag
-        assert not new[flag]["choices"] or set(old["choices"]) <= set(new[flag]["choices"]), flag
+@COMMITS
+def test_every_flag_is_still_there(commit):
+    for command, flags in released("flags.json", commit).items():
+        now = scenes.flags(command)
+        for flag, old in flags.items():
+            new = now[flag]
+            assert new["values"] == old["values"], flag
+            assert old["required"] or not new["required"], flag
+            assert not new["choices"] or set(old["choices"]) <= set(new["choices"]), flag
+
+
+@COMMITS
+def test_every_abbreviation_means_what_it_meant(commit):
+    for command, flags in released("flags.json", commit).items():
+        parser = scenes.parser_of(command)
+        for flag in flags:
+            for short in (flag[:n] for n in range(3, len(flag))):
+                if [other for other in flags if other.startswith(short)] == [flag]:
+                    assert short not in parser._option_string_actions, (command, short)
+                    meant = [match[1] for match in parser._get_option_tuples(short)]
+                    assert meant == [flag], (command, short)
 
 
 @pytest.mark.parametrize("name", ["scores", "duels", "literal"])

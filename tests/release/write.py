@@ -1,7 +1,7 @@
 """Write this folder's files from a release. They are the promise, so never from a later commit.
 
-mkdir /tmp/release && git archive cda38cd | tar -x -C /tmp/release
-PYTHONPATH=/tmp/release python tests/release/write.py
+mkdir /tmp/release && git archive COMMIT | tar -x -C /tmp/release
+PYTHONPATH=/tmp/release python tests/release/write.py COMMIT
 """
 
 import ast
@@ -12,6 +12,7 @@ import json
 import os
 import shutil
 import sqlite3
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -23,7 +24,7 @@ import fedpob
 from fedpob import llm, store, tasks
 
 RELEASE = Path(fedpob.__file__).parent
-OUT = scenes.HERE.resolve() / "cda38cd"
+OUT = scenes.HERE.resolve() / sys.argv[1]
 
 
 def defined_names(path):
@@ -36,11 +37,17 @@ def defined_names(path):
                 yield from (n.id for n in ast.walk(target) if isinstance(n, ast.Name))
 
 
+def public_modules():
+    package = RELEASE / "src" / "fedpob"
+    files = {path.stem: path for path in [*package.glob("[!_]*.py"), *RELEASE.glob("*.py")]}
+    files |= {path.parent.name: path for path in package.glob("[!_]*/__init__.py")}
+    return {f"fedpob.{name}".removesuffix(".fedpob"): path for name, path in files.items()}
+
+
 def public_surface():
     """Each public name, with its parameters if it has any."""
     surface = {}
-    for path in sorted(RELEASE.glob("*.py")):
-        module = "fedpob" if path.stem == "fedpob" else f"fedpob.{path.stem}"
+    for module, path in sorted(public_modules().items()):
         exported = getattr(__import__(module, fromlist=["_"]), "__all__", [])
         for name in [*defined_names(path), *exported]:
             if not name.startswith("_"):
@@ -93,13 +100,44 @@ def write_store():
     shutil.copy("replies.sqlite", OUT)
 
 
+def write_cda38cd():
+    vectors = sorted((RELEASE / "data" / "vectors").glob("*.json"))
+    save("vectors.json", {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in vectors})
+    write_table()
+    write_commands()
+    write_store()
+
+
+def write_5cba8dc():
+    from fedpob import outcomes
+
+    chances = np.linspace(0.2, 0.8, len(scenes.PROMPTS))[:, None]
+    right = np.random.default_rng(0).random((len(chances), 30)) < chances
+    embeddings = scenes.embed(scenes.PROMPTS)
+    outcomes.write_outcomes("outcomes.json", "stand-in", scenes.PROMPTS, 1.0 * right, embeddings)
+    save("replay.json", json.loads(scenes.command(scenes.RACE_REPLAY)))
+    for method in ("fedpob", "fedpob-pref"):
+        table = scenes.HERE.resolve() / "cda38cd" / "table.csv"
+        sizes = "--agents 2 --rounds 6 --seeds 1 --threshold 1"
+        scenes.command(f"replay {table} --method {method} {sizes} --log {method}.jsonl")
+    with store.Store("race/replies.sqlite") as kept:
+        scenes.race(kept)
+    sqlite3.connect("race/replies.sqlite").execute("VACUUM")
+    shutil.copytree(
+        ".",
+        OUT,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("fedpob-out", "*-shm", "*-wal", "*.lock"),
+    )
+
+
 OUT.mkdir(exist_ok=True)
 os.chdir(tempfile.mkdtemp())
 save("names.json", public_surface())
-commands = ("replay", "optimize", "pool", "record", "paper", "verify")
+commands = ["replay", "optimize", "pool", "record", "paper", "verify"]
+if OUT.name == "cda38cd":
+    write_cda38cd()
+else:
+    commands.append("score")
+    write_5cba8dc()
 save("flags.json", {name: scenes.flags(name) for name in commands})
-vectors = sorted((RELEASE / "data" / "vectors").glob("*.json"))
-save("vectors.json", {p.name: hashlib.sha256(p.read_bytes()).hexdigest() for p in vectors})
-write_table()
-write_commands()
-write_store()

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from math import isnan
 from typing import TypedDict
 
-from fedpob._paired import mean_and_margin
+from fedpob._base.writing import printable
+from fedpob._harness.paired import mean_and_margin
 from fedpob.cli._columns import columns
 from fedpob.cli._summary import by_team
 from fedpob.experiments import Replay
-from fedpob.tasks import printable
 
 
 class Comparison(TypedDict):

@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 import numpy as np
 
 from fedpob import experiments
-from fedpob._data import BUNDLED_TABLES
+from fedpob._base.bundled import BUNDLED_TABLES
 from fedpob.cli._gains import save_figure, summary
 from fedpob.cli._replay_calls import calls_runs
 from fedpob.cli._summary import save_runs

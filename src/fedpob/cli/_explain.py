@@ -5,9 +5,10 @@ from math import nan
 from typing import Any, NamedTuple
 
 from fedpob import experiments
+from fedpob._base.writing import printable
 from fedpob.cli._columns import columns, number
 from fedpob.experiments import Replay
-from fedpob.tasks import Table, printable
+from fedpob.tasks import Table
 
 _PROMPT_WIDTH = 70
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fedpob import plots
+from fedpob._base.writing import printable
 from fedpob.cli._columns import columns, number
-from fedpob.tasks import printable
 from fedpob.unseen import Unseen
 
 _Entry = tuple[str, int]  # a method, and its number of agents

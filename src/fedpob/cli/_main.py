@@ -1,27 +1,19 @@
 """Parse the command line, run the command, and turn its failure into an exit code."""
 
 import argparse
+import importlib
 import os
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
 import fedpob
-from fedpob._plugins import is_plugin
-from fedpob.cli._demo import demo
-from fedpob.cli._optimize import add_command as add_optimize
-from fedpob.cli._paper import add_command as add_paper
 from fedpob.cli._parser import Parser
-from fedpob.cli._pool import add_command as add_pool
-from fedpob.cli._record import add_command as add_record
 from fedpob.cli._released import released_flags
-from fedpob.cli._replay import add_command as add_replay
-from fedpob.cli._score import add_command as add_score
-from fedpob.cli._settings import add_settings
 from fedpob.cli._terminal import one_line, safe_output
-from fedpob.cli._verify import add_command as add_verify
 
-_COMMANDS = (add_replay, add_optimize, add_score, add_pool, add_record, add_paper, add_verify)
+# The command NAME lives in `_NAME.py`, which is imported only when it is needed.
+_COMMANDS = ("verify", "replay", "paper", "optimize", "score", "pool", "record")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +56,7 @@ def _parser(words: list[str]) -> Parser:
         epilog="examples:\n  fedpob\n  fedpob optimize --help",
     )
     parser.add_argument("--version", action="version", version=f"fedpob {fedpob.__version__}")
-    parser.set_defaults(run=lambda args: demo(parser), settings={})
+    parser.set_defaults(run=lambda args: _run_demo(parser), settings={})
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     methods_of: dict[str, list[str]] = {}
 
@@ -87,26 +79,25 @@ def _parser(words: list[str]) -> Parser:
         methods_of[name] = list(methods)
         return sub
 
-    for add_command in _COMMANDS:
-        add_command(command)
+    for name in _needed_commands(words):
+        importlib.import_module(f"fedpob.cli._{name}").add_command(command)
     for name, methods in methods_of.items():  # last, so that they do not bury the other flags
         if methods:
-            own = _own_methods(words[1:]) if words[:1] == [name] else []
-            _add_method_flags(commands.choices[name], name, methods, own)
+            from fedpob.cli._settings import add_method_flags
+
+            add_method_flags(commands.choices[name], name, methods, words[1:])
     return parser
 
 
-def _own_methods(words: list[str]) -> list[str]:
-    """Each FILE.py:NAME that --method or --against is given."""
-    scout = argparse.ArgumentParser(add_help=False)
-    scout.add_argument("--method", "--against", nargs="*", action="extend", default=[])
-    args, _ = scout.parse_known_args(words)
-    return [method for method in dict.fromkeys(args.method) if is_plugin(method)]
+def _needed_commands(words: list[str]) -> Sequence[str]:
+    if not words:
+        return ["replay"]  # the bundled experiment is a replay
+    if words[0] in _COMMANDS:
+        return words[:1]
+    return _COMMANDS  # the help, or an error, lists them all
 
 
-def _add_method_flags(parser: Parser, command: str, built_in: list[str], own: list[str]) -> None:
-    parser.add_help_all()
-    # Those who optimize seldom tune a method, unless it is their own.
-    if command == "optimize" and not own:
-        parser.end_short_help()
-    add_settings(parser, built_in + own)
+def _run_demo(parser: Parser) -> None:
+    from fedpob.cli._demo import demo
+
+    demo(parser)

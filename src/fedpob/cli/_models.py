@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fedpob import llm
-from fedpob._checks import check_integer
+from fedpob._base.checks import check_integer
 from fedpob.cli._parser import flag_group
 from fedpob.store import Stopped, Store
 

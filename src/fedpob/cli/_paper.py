@@ -9,8 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 from fedpob import experiments, paper
-from fedpob._checks import check_integer
-from fedpob._data import BUNDLED_TABLES
+from fedpob._base.bundled import BUNDLED_TABLES
+from fedpob._base.checks import check_integer
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._settings import warn_of_unused
 from fedpob.paper._entries import METHODS, SCALES

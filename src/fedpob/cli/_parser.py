@@ -1,33 +1,36 @@
 """The parts of argparse that every command shares."""
 
 import argparse
-from collections.abc import Callable, Collection
+import logging
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 # Adds a command: (name, function to run, summary, examples, methods whose settings are flags).
 Command = Callable[..., argparse.ArgumentParser]
 
+_log = logging.getLogger("fedpob")
+
 
 class KeepValue(argparse.Action):
-    """The action of every plain flag. Unlike argparse's own, it never drops a value.
+    """The action of every plain flag. Unlike argparse's own, it never drops a value silently.
 
-    A repeated flag of several values gathers them all, and one of a single value refuses a second.
+    A repeated flag of several values gathers them all, and one of a single value takes the last.
     """
 
     def __call__(self, parser: Any, args: Any, value: Any, flag: str | None = None) -> None:
-        setattr(args, self.dest, self.merged(args, value))
-
-    def merged(self, args: argparse.Namespace, value: Any) -> Any:
-        """The flag's value, given what came earlier on the command line."""
         given = vars(args).setdefault("given", {})
-        if self.dest not in given:
-            given[self.dest] = value
-        elif self.nargs in ("+", "*"):
-            given[self.dest] = given[self.dest] + value
-        elif given[self.dest] != value:
-            both = f"{str(given[self.dest])!r:.60} and {str(value)!r:.60}"
-            raise argparse.ArgumentError(self, f"takes one value, but was given twice: {both}")
-        return given[self.dest]
+        if self.dest in given and self.nargs in ("+", "*"):
+            value = given[self.dest] + value
+        elif self.dest in given:
+            notice_repeat(self, given[self.dest], value)
+        given[self.dest] = value
+        setattr(args, self.dest, value)
+
+
+def notice_repeat(action: argparse.Action, earlier: object, last: object) -> None:
+    """The values are not shown, since an address may hold a key."""
+    if repr(earlier) != repr(last):
+        _log.warning("%s was given more than once; the last value counts", action.option_strings[0])
 
 
 class _HelpAll(argparse.Action):
@@ -47,9 +50,9 @@ class Help(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    """`preferred` are the flags that win an abbreviation which fits several."""
+    """An abbreviation that fits several flags goes to the first group of `preferred` it fits."""
 
-    def __init__(self, *, preferred: Collection[str] = (), **options: Any) -> None:
+    def __init__(self, *, preferred: Sequence[Collection[str]] = (), **options: Any) -> None:
         super().__init__(formatter_class=Help, **options)
         self.register("action", None, KeepValue)
         self.register("action", "store", KeepValue)
@@ -74,8 +77,11 @@ class Parser(argparse.ArgumentParser):
     def _get_option_tuples(self, option_string: str) -> Any:
         """The flags that an abbreviation may stand for."""
         matches = super()._get_option_tuples(option_string)
-        preferred = [match for match in matches if match[1] in self._preferred]
-        return preferred or matches
+        for flags in self._preferred:
+            preferred = [match for match in matches if match[1] in flags]
+            if preferred:
+                return preferred
+        return matches
 
 
 def flag_group(parser: argparse.ArgumentParser, title: str) -> Callable[..., argparse.Action]:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from fedpob._checks import check_integer
+from fedpob._base.checks import check_integer
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import add_cost_flags, add_model_flags, model_from, spent, store_from
 from fedpob.cli._parser import Command, flag_group

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedpob import Array, llm, tasks
-from fedpob._grading import Grader
-from fedpob._plugins import is_plugin
+from fedpob._base.plugins import is_plugin
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import (
     add_cost_flags,
@@ -23,6 +22,7 @@ from fedpob.cli._models import (
 from fedpob.cli._parser import Command, flag_group
 from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, scoring_from
 from fedpob.cli._terminal import one_line
+from fedpob.live._grading import Grader
 from fedpob.live._inputs import progress_bar, skipped_inputs
 from fedpob.live._pool_files import digest
 from fedpob.live._score_files import Recording, save_recording

@@ -1,4 +1,4 @@
-"""The flags of version 0.1.0. An abbreviation that meant one of them still does."""
+"""The flags of each release. An abbreviation that meant one of them still does."""
 
 _SETTINGS = """
     --lam --nu --threshold --trigger --last --repeats --no-repeats --delta --sigma --kappa-mu
@@ -13,7 +13,7 @@ _SCORING = """
     --prompts --embeddings --validation-size --metric --paper-metric --template --prompt-column
     --embedding-model --embedding-url
 """
-_BY_COMMAND = {
+_FIRST = {
     "replay": f"""
         --method --agents --rounds --seeds --shared --slices --btl-scale --prompt-column
         --reference --explain --jobs --json --out {_SETTINGS}
@@ -28,7 +28,24 @@ _BY_COMMAND = {
     "paper": f"--out --quick --method --seeds --rounds --btl-scale --one-model --jobs {_SETTINGS}",
     "verify": "--case --seed --timeout --trace --json",
 }
+_SECOND = {
+    "replay": "--against --calls --validation-size --log --help-all --batch --exchanges",
+    "optimize": """
+        --start-file --role --skip --input-template --calls --retry-empty --help-all --batch
+        --exchanges --optimizer --weight-decay
+    """,
+    "score": f"""
+        --held-out --start --start-file --prompt --prompt-file --prompts --metric --paper-metric
+        --role --template --skip --prompt-column --input-template --retry-empty --json {_LIVE}
+    """,
+    "pool": "--start-file --skip --input-template --retry-empty",
+    "record": "--test --role --skip --input-template --retry-empty",
+    "paper": "--help-all",
+    "verify": "--log",
+}
 
 
-def released_flags(command: str) -> list[str]:
-    return ["--help", *_BY_COMMAND.get(command, "").split()]
+def released_flags(command: str) -> list[list[str]]:
+    """The flags that each release added, the oldest release first."""
+    releases = [_FIRST, _SECOND]
+    return [["--help", *added[command].split()] for added in releases if command in added]

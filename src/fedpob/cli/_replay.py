@@ -9,17 +9,17 @@ from typing import Any
 from tqdm import tqdm
 
 from fedpob import experiments
-from fedpob._checks import check_integer
-from fedpob._data import BUNDLED_TABLES
-from fedpob._registry import settings_among
+from fedpob._base.bundled import BUNDLED_TABLES
+from fedpob._base.checks import check_integer
+from fedpob._harness.registry import settings_among
 from fedpob.cli import _replay_calls
 from fedpob.cli._against import compare, comparison_table
 from fedpob.cli._explain import explained
 from fedpob.cli._parser import Command, parse_scale
+from fedpob.cli._replay_log import check_loggable, save_log
 from fedpob.cli._settings import warn_of_unused
 from fedpob.cli._summary import save_figure, save_runs, summary
 from fedpob.cli._terminal import say_saved
-from fedpob.cli._verify_log import check_loggable, save_log
 from fedpob.experiments import METHODS, Replay
 
 _EXAMPLES = """

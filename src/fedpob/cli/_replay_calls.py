@@ -11,10 +11,10 @@ from typing import Any
 from tqdm import tqdm
 
 from fedpob import llm, unseen
-from fedpob._checks import check_integer
-from fedpob._data import BUNDLED_OUTCOMES
-from fedpob._registry import named_method, settings_among
-from fedpob._workers import run_jobs
+from fedpob._base.bundled import BUNDLED_OUTCOMES
+from fedpob._base.checks import check_integer
+from fedpob._base.workers import run_jobs
+from fedpob._harness.registry import named_method, settings_among
 from fedpob.cli._gains import by_task, differences, save_figure, summary
 from fedpob.cli._settings import warn_of_unused
 from fedpob.cli._summary import save_runs

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedpob import tasks
-from fedpob._grading import Grader
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import add_cost_flags, add_model_flags, model_from, spent, store_from
 from fedpob.cli._parser import Command, flag_group
@@ -22,6 +21,7 @@ from fedpob.cli._task import (
 )
 from fedpob.cli._terminal import say_saved
 from fedpob.live._compare import compare_with, prepare
+from fedpob.live._grading import Grader
 from fedpob.live._report import comparison
 from fedpob.live._saving import BEST_FILE, guard, save_outcomes
 from fedpob.live._scoring import Scorer

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from fedpob._signatures import REQUIRED, Setting
+from fedpob._base.plugins import is_plugin
+from fedpob._base.signatures import REQUIRED, Setting
+from fedpob.cli._parser import Parser, notice_repeat
 from fedpob.experiments import find_method
 
 _log = logging.getLogger("fedpob")
@@ -22,13 +24,30 @@ class _KeepSetting(argparse.Action):
         name = self.dest.removeprefix("setting ")
         if self.nargs == 0:
             value = flag == self.option_strings[0]  # the other is --no-NAME
-        if name in args.settings and repr(args.settings[name]) != repr(value):
-            both = f"{args.settings[name]!r:.60} and {value!r:.60}"
-            raise argparse.ArgumentError(self, f"takes one value, but was given twice: {both}")
+        if name in args.settings:
+            notice_repeat(self, args.settings[name], value)
         args.settings = {**args.settings, name: value}
 
 
-def add_settings(parser: argparse.ArgumentParser, methods: Iterable[str]) -> None:
+def add_method_flags(parser: Parser, command: str, built_in: list[str], words: list[str]) -> None:
+    """`words` are the command's arguments, which may name methods with flags of their own."""
+    own = _own_methods(words)
+    parser.add_help_all()
+    # Those who optimize seldom tune a method, unless it is their own.
+    if command == "optimize" and not own:
+        parser.end_short_help()
+    _add_settings(parser, built_in + own)
+
+
+def _own_methods(words: list[str]) -> list[str]:
+    """Each FILE.py:NAME that --method or --against is given."""
+    scout = argparse.ArgumentParser(add_help=False)
+    scout.add_argument("--method", "--against", nargs="*", action="extend", default=[])
+    args, _ = scout.parse_known_args(words)
+    return [method for method in dict.fromkeys(args.method) if is_plugin(method)]
+
+
+def _add_settings(parser: argparse.ArgumentParser, methods: Iterable[str]) -> None:
     """Methods that have a setting of the same name share its flag."""
     by_name: dict[str, dict[str, Setting]] = {}
     for method in methods:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpob import live, tasks
-from fedpob._plugins import is_plugin
+from fedpob._base.plugins import is_plugin
 from fedpob.cli._parser import flag_group
 from fedpob.metrics import METRICS
 

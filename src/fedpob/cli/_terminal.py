@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-from fedpob.tasks import printable
+from fedpob._base.writing import printable
 
 # A progress bar starts a write by returning to the margin, or spends one on moving up.
 _BAR_MOVES = re.compile(r"\r|(\x1b\[A)+\Z")

@@ -7,12 +7,13 @@ import signal
 import sys
 from collections.abc import Callable
 
-from fedpob._checks import check_positive
-from fedpob._protocol import Json
-from fedpob.cli._verify_log import check_recorded_run
-from fedpob.conformance._child import TIMEOUT, Child
-from fedpob.conformance._report import report_text
-from fedpob.conformance._verify import verify
+from fedpob._base.checks import check_positive
+from fedpob.adapter._protocol import Json
+from fedpob.conformance._lockstep.child import TIMEOUT, Child
+from fedpob.conformance._lockstep.report import report_text
+from fedpob.conformance._lockstep.verify import verify
+from fedpob.conformance._log.check import verify_log
+from fedpob.conformance._log.report import log_text
 
 _EXIT_CODES = {"pass": 0, "mismatch": 1, "fault": 2}
 
@@ -27,7 +28,7 @@ class _Traced(Child):
 
 def _run(args: argparse.Namespace) -> int:
     if args.log is not None or not args.candidate:
-        return check_recorded_run(args)
+        return _check_log(args)
     timeout = min(check_positive("--timeout", args.timeout), 1e6)
 
     def start() -> Child:
@@ -48,6 +49,16 @@ def _run(args: argparse.Namespace) -> int:
         signal.signal(signal.SIGTERM, previous)
     print(json.dumps(report) if args.json else report_text(report))
     return _EXIT_CODES[report["result"]]
+
+
+def _check_log(args: argparse.Namespace) -> int:
+    if args.log is None:
+        raise ValueError("give your program's COMMAND after --, or a recorded run with --log FILE")
+    if args.candidate or args.case or args.trace:
+        raise ValueError("--log checks a file, so it takes no command, --case or --trace")
+    report = verify_log(args.log)
+    print(json.dumps(report) if args.json else log_text(report))
+    return 0 if report["result"] == "pass" else 1
 
 
 def add_command(command: Callable[..., argparse.ArgumentParser]) -> None:

@@ -1,17 +1,16 @@
 """Judge another implementation, and name the line that is wrong (docs/conformance.md).
 
-`_cases` says what is tried, `_scores`, `_duels` and `_tokens` try it for one algorithm each, and
-`_verify` runs them all. `_diagnosis` looks for known mistakes, and `_report` words the result.
-The `_log` modules check a recorded run instead (docs/logs.md).
+`check` drives a running implementation; read `_lockstep/verify.py` first. `check_log` follows a
+recorded run (docs/logs.md); read `_log/check.py` first.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fedpob.adapter import Adapter
-from fedpob.conformance._log import check_log
-from fedpob.conformance._report import Report, report_text
-from fedpob.conformance._verify import verify
+from fedpob.conformance._lockstep.report import Report, report_text
+from fedpob.conformance._lockstep.verify import verify
+from fedpob.conformance._log.check import check_log
 
 __all__ = ["add_commands", "check", "check_log"]
 

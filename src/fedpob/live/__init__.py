@@ -2,6 +2,7 @@
 
 The LLM is a model from `fedpob.llm`, or any `str -> str` callable. A run is a pure function of
 its arguments and the stored replies, so running it again with the same store resumes it.
+Read `_optimize.py` first.
 """
 
 from fedpob.live._compare import compare

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedpob._grading import Grader
 from fedpob.live._assess import mean_of
+from fedpob.live._grading import Grader
 from fedpob.live._inputs import (
     LLM,
     Examples,

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fedpob import experiments
-from fedpob._checks import check_integer
-from fedpob._contract import build_team
-from fedpob._registry import named_method
+from fedpob._base.checks import check_integer
+from fedpob._harness.contract import build_team
+from fedpob._harness.registry import named_method
 from fedpob.live._inputs import LLM, Examples, Metric, Prompts, as_examples, as_pool
 from fedpob.live._judges import Judge
 from fedpob.live._scoring import TEMPLATE

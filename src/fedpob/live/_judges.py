@@ -9,10 +9,11 @@ from itertools import count, cycle, islice
 
 import numpy as np
 
-from fedpob._buying import Rejected, Unanswered, naming_rows
+from fedpob._base.writing import printable
+from fedpob._client.buying import Rejected, Unanswered, naming_rows
 from fedpob.llm import Model, ask
 from fedpob.store import Reply, Store, request
-from fedpob.tasks import Example, printable
+from fedpob.tasks import Example
 
 LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
 _PATIENCE = 10  # questions in which an LLM must give its first verdict

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from fedpob.tasks import write_text
+from fedpob._base.writing import write_text
 
 FORMAT = 1  # see docs/optimize.md
 SPLITS_FILE = "splits.json"

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpob import Array, _streams, experiments
-from fedpob._embeddings import unit_rows
+from fedpob import Array, experiments
+from fedpob._base import streams
+from fedpob._client.embeddings import unit_rows
 from fedpob.live._job import Plan
 from fedpob.live._kept import WRITTEN_FILE, digest, read_kept, write_kept
 from fedpob.live._pool_files import save_pool
@@ -51,7 +52,7 @@ class Lineup:
         if len(rows) == 1:
             rows = [list(rows[0]) for _ in range(agents)]
         for a, own in enumerate(rows):  # first choices tie, and agents must not all take row 0
-            np.random.default_rng([job.seed, _streams.POOL_ORDER, a]).shuffle(own)
+            np.random.default_rng([job.seed, streams.POOL_ORDER, a]).shuffle(own)
         return rows
 
     def _enter(self, start: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedpob import Array
-from fedpob._records import recorded_settings
+from fedpob._harness.records import recorded_settings
 from fedpob.live._assess import Found
 from fedpob.live._finalists import found_by_racing
 from fedpob.live._session import Session

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedpob.tasks import write_csv, write_text
+from fedpob._base.writing import write_csv, write_text
 
 _FORMAT = 1  # of a note
 _log = logging.getLogger("fedpob")

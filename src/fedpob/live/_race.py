@@ -6,9 +6,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from fedpob._calls import Race, play_calls
-from fedpob._cells import Cell
-from fedpob._span import arms_for
+from fedpob._base.cells import Cell
+from fedpob._harness.calls import Race, play_calls
+from fedpob._harness.span import arms_for
 from fedpob.live._assess import Found
 from fedpob.live._finalists import found_by_racing
 from fedpob.live._inputs import progress_bar

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedpob._base.writing import printable
 from fedpob.live._assess import SHOWN, Found, tied
 from fedpob.live._intervals import Interval
 from fedpob.live._records import Compared, Entry, Mean, Result, Standing
 from fedpob.live._refusals import RefusedRow
-from fedpob.tasks import printable
 
 _MOST_CLASSES = 12
 _MOST_REFUSALS = 10

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from fedpob import experiments
+from fedpob._base.writing import write_csv, write_text
 from fedpob.live._kept import SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
 from fedpob.live._pool_files import digest, locked, numbered, read_note, write_note
 from fedpob.live._records import Result
 from fedpob.live._scoring import Outcome
 from fedpob.live._team import Team
-from fedpob.tasks import write_csv, write_text
 
 _RECORD = "optimize.json"
 BEST_FILE = "best.txt"

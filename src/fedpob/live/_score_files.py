@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob import Array, outcomes, tasks
-from fedpob._fingerprint import made_for, save_embeddings
 from fedpob.live._pool_files import digest, locked, numbered, read_note, set_aside, write_note
 from fedpob.tasks import Example
+from fedpob.tasks._fingerprint import made_for, save_embeddings
 
 _SCORE = re.compile(r"0?[.,]\d+|0|1([.,]0+)?|\d[\d.,]* ?%")
 _log = logging.getLogger("fedpob")

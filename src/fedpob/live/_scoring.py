@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob import Array
-from fedpob._grading import Grader
+from fedpob.live._grading import Grader
 from fedpob.live._inputs import (
     LLM,
     Examples,

@@ -11,8 +11,8 @@ from typing import Any, cast
 import numpy as np
 
 from fedpob import experiments
-from fedpob._duels import Coins
-from fedpob._span import arms_for
+from fedpob._harness.duels import Coins
+from fedpob._harness.span import arms_for
 from fedpob.live._assess import Found
 from fedpob.live._inputs import as_model, progress_bar
 from fedpob.live._job import Plan

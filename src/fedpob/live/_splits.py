@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedpob._checks import check_integer
+from fedpob._base.checks import check_integer
 from fedpob.live._kept import SPLITS_FILE, read_kept, write_kept
 from fedpob.tasks import Example
 

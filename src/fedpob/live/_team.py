@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fedpob._grading import Grader
+from fedpob.live._grading import Grader
 from fedpob.live._inputs import skipped_inputs
 from fedpob.live._job import Plan, TeamData
 from fedpob.live._scoring import Scorer

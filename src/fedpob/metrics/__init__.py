@@ -2,19 +2,20 @@
 
 Each metric takes the best of the accepted answers. `paper=True` gives the normalisation of the
 paper's lineage, faults included; it changes nothing in label, number and json.
+Read this file first, and then `_replies.py`, which finds the answer in a reply.
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
-from fedpob._replies import find_answer, own_turn
 from fedpob.metrics import _paper
 from fedpob.metrics._choices import chooses, conclusion, is_letter, names_a_letter
 from fedpob.metrics._json import json_in, same_json, whole_json
 from fedpob.metrics._labels import labels_in
 from fedpob.metrics._numbers import number_in, same_number
 from fedpob.metrics._overlap import extracted, items, openings
+from fedpob.metrics._replies import find_answer, own_turn
 from fedpob.metrics._words import Words, affirms, is_formula, symbols, without_no_idea, words
 
 __all__ = [

@@ -2,8 +2,8 @@
 
 import re
 
-from fedpob._replies import find_answer
 from fedpob.metrics._numbers import is_number, number_in, same_number
+from fedpob.metrics._replies import find_answer
 from fedpob.metrics._words import (
     affirms,
     mentions,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from fedpob._replies import fenced_blocks, find_answer, strip_thinking, unwrap
+from fedpob.metrics._replies import fenced_blocks, find_answer, strip_thinking, unwrap
 
 _PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{}]')
 _FOOTNOTE = re.compile(r"\[\d\]")

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from fedpob._replies import find_answer, own_turn
+from fedpob.metrics._replies import find_answer, own_turn
 from fedpob.metrics._words import (
     Words,
     mentions,

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from fedpob._replies import find_answer, own_turn, plain_latex
+from fedpob.metrics._replies import find_answer, own_turn, plain_latex
 from fedpob.metrics._words import plain, refuses, sentences
 
 _SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fedpob._replies import find_answer, plain_latex, strip_thinking, unwrap
+from fedpob.metrics._replies import find_answer, plain_latex, strip_thinking, unwrap
 from fedpob.metrics._words import Words, sentences, words
 
 _WRAPPER_WORDS = 2  # as in "Final answer:"

@@ -4,14 +4,14 @@
     report = paper.run(tables, "study", ["fedpob", "random"], quick=True)
     print(report.summary)
 
-`fedpob paper` does the same. docs/results.md describes the files.
+`fedpob paper` does the same. docs/results.md describes the files. Read `_study.py` first.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedpob._checks import check_integer
+from fedpob._base.checks import check_integer
 from fedpob.methods import Method
 from fedpob.paper._entries import METHODS, SCALES
 from fedpob.paper._report import Report, write_report

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fedpob import plots
+from fedpob._base.writing import printable, write_csv, write_text
 from fedpob.paper._figures import figures
 from fedpob.paper._store import FORMAT
 from fedpob.paper._study import Plan, Study
 from fedpob.paper._tables import TABLES, Mean, Row
-from fedpob.tasks import printable, write_csv, write_text
 
 _HOW_TO_READ = """×N means N agents.
 Scores are means over agents, and the budget of rounds is per agent. "Equal total" stops N agents

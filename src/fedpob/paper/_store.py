@@ -10,9 +10,9 @@ import numpy as np
 
 import fedpob
 from fedpob import experiments
-from fedpob._file_methods import FileMethod
-from fedpob._records import Replay, picked_scores, recorded_settings
-from fedpob._registry import named_method
+from fedpob._harness.file_methods import FileMethod
+from fedpob._harness.records import Replay, picked_scores, recorded_settings
+from fedpob._harness.registry import named_method
 from fedpob.methods import Method
 from fedpob.tasks import Table
 

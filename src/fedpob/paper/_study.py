@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob import experiments, neural
-from fedpob._registry import METHODS, named_method, settings_among
+from fedpob._harness.registry import METHODS, named_method, settings_among
 from fedpob.methods import Method
 from fedpob.paper._entries import RANDOM_PICK, Entry, entries_of
 from fedpob.paper._store import Job, Progress, Result, stored_runs

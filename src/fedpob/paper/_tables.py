@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob import Array
-from fedpob._paired import mean_and_margin
+from fedpob._harness.paired import mean_and_margin
 from fedpob.experiments import mean_and_error
 from fedpob.paper._entries import PROPOSED, SIZES, Entry, compared
 from fedpob.paper._store import Result

@@ -1,9 +1,10 @@
-"""Files as people save them, read into named columns of text; and safe writing.
+"""Files as people save them, read into named columns of text.
 
 This package knows formats (CSV, JSON, xlsx, encodings). `tasks` knows what the columns mean.
+Read `_formats.py` first.
 """
 
-from fedpob.sheets._writing import printable, write_csv, write_text
+from fedpob._base.writing import printable, write_csv, write_text
 
 __all__ = ["MAX_BYTES", "MAX_CELLS", "MAX_ROWS", "printable", "write_csv", "write_text"]
 

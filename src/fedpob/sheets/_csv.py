@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedpob import sheets
+from fedpob._base.writing import unguarded
 from fedpob.sheets._sheet import (
     PEEK,
     IsHeader,
@@ -20,7 +21,6 @@ from fedpob.sheets._sheet import (
     notice,
     under_header,
 )
-from fedpob.sheets._writing import unguarded
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # for a file of one column

@@ -1,6 +1,7 @@
 """Read examples, prompt pools and score tables. docs/files.md describes the files.
 
 Bad input raises a one-line ValueError. Whatever a reader had to assume goes to the "fedpob" log.
+Read `_examples.py` first; `_pools.py` and `_tables.py` are the other two readers.
 """
 
 from fedpob.sheets import printable, write_csv, write_text

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fedpob._replies import find_answer
+from fedpob.metrics._replies import find_answer
 from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
 from fedpob.tasks._cells import parsed, whole_text
 from fedpob.tasks._columns import ANSWERS, choose, find, key

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedpob import Array
-from fedpob._fingerprint import made_for
 from fedpob.sheets._sheet import check_limit, notice
+from fedpob.tasks._fingerprint import made_for
 
 MAX_NUMBERS = 100_000_000  # in a file of embeddings
 

@@ -1,7 +1,7 @@
 """Write this folder's files from a release. They are the promise, so never from a later commit.
 
-mkdir /tmp/release && git archive cda38cd | tar -x -C /tmp/release
-PYTHONPATH=/tmp/release:/tmp/release/examples/flower python tests/release/flower/write.py
+mkdir /tmp/release && git archive COMMIT | tar -x -C /tmp/release
+PYTHONPATH=/tmp/release:/tmp/release/examples/flower python tests/release/flower/write.py COMMIT
 
 Each scene is agent 0 of a run of two, stopped after round 2 with that round's upload unconfirmed.
 Its folder holds the node's checkpoint, the requests that followed, and the replies to them.
@@ -11,6 +11,7 @@ import contextlib
 import json
 import re
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -98,7 +99,21 @@ def write_scene(name, method, settings, config):
     (folder / "config.json").write_text(json.dumps(config) + "\n")
 
 
-if __name__ == "__main__":
+def write_race():
+    folder = HERE / "5cba8dc"
+    folder.mkdir()
+    encoder = "sentence-transformers/all-mpnet-base-v2"
+    run = {"method": "fedpob-race", "settings": "exchanges=4", "agents": 2, "calls": 60, "seed": 1}
+    terms = make_terms(run | {"embedding-model": encoder, "dimension": 32})
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        for name in ("outcomes.json", "outcomes.npy"):
+            shutil.copy(HERE.parent / "5cba8dc" / name, name)
+        Hub(terms, Recorder({"table": "outcomes.json"}, folder)).run()
+    for path in folder.glob("*.npz"):  # the same arrays, mostly zeros
+        np.savez_compressed(path, **dict(np.load(path)))
+
+
+def write_rounds():
     from fedpob import live
 
     real = live.score
@@ -110,3 +125,7 @@ if __name__ == "__main__":
     ):
         for name, scene in SCENES.items():
             write_scene(name, *scene)
+
+
+if __name__ == "__main__":
+    {"cda38cd": write_rounds, "5cba8dc": write_race}[sys.argv[1]]()
