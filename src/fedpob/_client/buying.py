@@ -53,7 +53,7 @@ def buy(
     return [purchase.replies[order.request] for order in orders]
 
 
-class _Failure(NamedTuple):
+class _Unanswered(NamedTuple):
     error: Unanswered | Rejected
     rows: tuple[str, ...]
 
@@ -70,7 +70,7 @@ class _Purchase:
         for i, order in enumerate(orders):
             self.numbers.setdefault(order.request, []).append(i)
         self.replies: dict[str, Reply] = {}
-        self.failures: list[_Failure] = []
+        self.failures: list[_Unanswered] = []
         self.halt = threading.Event()
         self.lock = threading.Lock()
 
@@ -98,7 +98,7 @@ class _Purchase:
         except _Halted:
             return
         except (Unanswered, Rejected) as error:
-            self.failures.append(_Failure(error, first.rows))
+            self.failures.append(_Unanswered(error, first.rows))
             if len(self.replies) == answered:
                 self.halt.set()
             return

@@ -28,9 +28,8 @@ from fedpob.cli._terminal import say_saved
 from fedpob.experiments import METHODS
 from fedpob.live._bounds import most_calls
 from fedpob.live._job import Job
-from fedpob.live._optimize import run
+from fedpob.live._run import Session, open_session
 from fedpob.live._saving import document
-from fedpob.live._session import Session, open_session
 
 # The flags that are arguments of `optimize` as they stand.
 _PLAIN = (
@@ -43,7 +42,7 @@ def _optimize(args: Namespace) -> None:
     with session_from(args) as session:
         if args.dry_run:
             return _estimate(args, session)
-        record, report, files = run(session)
+        record, report, files = session.run()
     if args.json:
         print(document(record), end="")
     else:
@@ -182,17 +181,23 @@ def _add_task_flags(parser: ArgumentParser) -> None:
         "--validation-size",
         metavar="N",
         type=int,
-        default=50,
-        help="the most examples that score a prompt (default: 50)",
+        default=Job.validation_size,
+        help="the most examples that score a prompt (default: %(default)s)",
     )
     add(
         "--pool-size",
         metavar="N",
         type=int,
-        default=100,
-        help="prompts to write when there is no --prompts (default: 100)",
+        default=Job.pool_size,
+        help="prompts to write when there is no --prompts (default: %(default)s)",
     )
-    add("--seed", metavar="N", type=int, default=0, help="fixes every random choice (default: 0)")
+    add(
+        "--seed",
+        metavar="N",
+        type=int,
+        default=Job.seed,
+        help="fixes every random choice (default: %(default)s)",
+    )
 
 
 def _add_search_flags(parser: ArgumentParser) -> None:
@@ -209,7 +214,13 @@ def _add_search_flags(parser: ArgumentParser) -> None:
         help=f"one of {', '.join(METHODS)}, or your own as FILE.py:NAME "
         "(default: fedpob-plus; with --calls, fedpob-race; with --judge, fedpob-pref-plus)",
     )
-    add("--rounds", metavar="N", type=int, default=50, help="rounds per agent (default: 50)")
+    add(
+        "--rounds",
+        metavar="N",
+        type=int,
+        default=Job.rounds,
+        help="rounds per agent (default: %(default)s)",
+    )
     add(
         "--budget",
         metavar="N",
@@ -226,8 +237,8 @@ def _add_search_flags(parser: ArgumentParser) -> None:
         "--shared",
         metavar="X",
         type=float,
-        default=0.5,
-        help="the part of a split pool that every agent has (default: 0.5)",
+        default=Job.shared,
+        help="the part of a split pool that every agent has (default: %(default)s)",
     )
     add(
         "--judge",
@@ -244,6 +255,6 @@ def _add_search_flags(parser: ArgumentParser) -> None:
         "--btl-scale",
         metavar="SCALE",
         type=parse_scale,
-        default=1,
-        help="the factor on score differences in duels, or apohf for 10/std (default: 1)",
+        default=Job.btl_scale,
+        help="the factor on score differences in duels, or apohf for 10/std (default: %(default)g)",
     )

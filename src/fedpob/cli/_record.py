@@ -22,11 +22,10 @@ from fedpob.cli._models import (
 from fedpob.cli._parser import Command, flag_group
 from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, scoring_from
 from fedpob.cli._terminal import one_line
-from fedpob.live._grading import Grader
 from fedpob.live._inputs import progress_bar, skipped_inputs
 from fedpob.live._pool_files import digest
 from fedpob.live._score_files import Recording, save_recording
-from fedpob.live._scoring import Scorer
+from fedpob.live._scoring import Scorer, Scoring
 from fedpob.live._splits import split
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool
@@ -42,17 +41,14 @@ def _record(args: Namespace) -> None:
         args.prompts, embeddings=args.embeddings, prompt_column=args.prompt_column
     )
     scoring = scoring_from(args)
-    grader = Grader(scoring["metric"], given + given_test, scoring["paper"])
-    for line in grader.advice():
-        _log.warning("%s", line)
     model = model_from(args)
     calls = len(pool.prompts) * len(examples + test)
-    if args.dry_run:
-        print_estimate(args, {"scoring": calls}, pool.prompts, examples + test)
-        return
-
     with store_from(args) as store:
-        scorer = Scorer(model, store, grader, args.template, args.role)
+        scorer = Scorer(model, store, given + given_test, Scoring(**scoring))
+        for line in scorer.grader.advice():
+            _log.warning("%s", line)
+        if args.dry_run:
+            return print_estimate(args, {"scoring": calls}, pool.prompts, examples + test)
         U = _embeddings(args, pool, store)  # first, since it is cheap and may fail
         with progress_bar(calls, "call") as bar:
             outcomes = scorer.table(pool.prompts, examples + test, bar.update)

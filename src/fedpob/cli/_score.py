@@ -21,10 +21,9 @@ from fedpob.cli._task import (
 )
 from fedpob.cli._terminal import say_saved
 from fedpob.live._compare import compare_with, prepare
-from fedpob.live._grading import Grader
 from fedpob.live._report import comparison
 from fedpob.live._saving import BEST_FILE, guard, save_outcomes
-from fedpob.live._scoring import Scorer
+from fedpob.live._scoring import Scorer, Scoring
 from fedpob.live._splits import count_used, held_out
 
 _FORMAT = 1  # of score.json; see docs/optimize.md
@@ -35,13 +34,12 @@ def _score(args: Namespace) -> None:
     prompts = _prompts(args)
     examples = examples_from(args, args.examples)
     scoring = scoring_from(args)
-    grader = Grader(scoring["metric"], examples, scoring["paper"])
     inputs = [args.examples, args.start_file, *args.prompt_file, *args.prompts]
     record_file = guard(args.out / "score.json", *inputs)
     examples_file = guard(args.out / "score-examples.csv", *inputs)
 
     with store_from(args) as store:
-        scorer = Scorer(model_from(args), store, grader, args.template, args.role)
+        scorer = Scorer(model_from(args), store, examples, Scoring(**scoring))
         examples = _unspoiled(args, prepare(scorer, examples, args.skip))
         if args.dry_run:
             stages = {"scoring": len(set(prompts)) * len(examples)}
@@ -57,7 +55,7 @@ def _score(args: Namespace) -> None:
     if args.json:
         print(document)
     else:
-        print(comparison(results, f"{grader.name} ({len(examples):,})", scorer.refusals()))
+        print(comparison(results, f"{scorer.grader.name} ({len(examples):,})", scorer.refusals()))
         print(spent(store.usage()))
     say_saved(record_file, examples_file)
 

@@ -6,12 +6,12 @@ from fedpob.live._job import Plan
 from fedpob.live._judges import LOOKS
 from fedpob.live._pools import TRIES
 from fedpob.live._search import PROBES
-from fedpob.live._team import Team
+from fedpob.live._team import LiveTeam
 
 _WRITES = 4  # calls that a method may spend to write one prompt
 
 
-def most_calls(plan: Plan, teams: list[Team]) -> dict[str, int]:
+def most_calls(plan: Plan, teams: list[LiveTeam]) -> dict[str, int]:
     stages = Counter(dict.fromkeys(["pool", "search", "judge", "writing", "report", "scale"], 0))
     for team in teams:
         if not plan.pools:
@@ -24,14 +24,14 @@ def most_calls(plan: Plan, teams: list[Team]) -> dict[str, int]:
     return dict(stages)
 
 
-def _race(plan: Plan, team: Team) -> dict[str, int]:
+def _race(plan: Plan, team: LiveTeam) -> dict[str, int]:
     agents = plan.agents // len(plan.teams)
     prompts = plan.pool_size + 1 if plan.job.start else plan.pool_size
     everything = prompts * len(team.splits.validation)
     return {"search": min(agents * (plan.job.calls or 0), everything)}
 
 
-def _search(plan: Plan, team: Team) -> dict[str, int]:
+def _search(plan: Plan, team: LiveTeam) -> dict[str, int]:
     inputs = len(team.splits.validation)
     prompts = plan.pool_size
     evaluations = _evaluations(plan)
@@ -59,7 +59,7 @@ def _evaluations(plan: Plan) -> int:
     return min(evaluations, job.budget or evaluations)
 
 
-def _report(plan: Plan, team: Team) -> int:
+def _report(plan: Plan, team: LiveTeam) -> int:
     """The test, and the validation scores that the search itself may not have bought."""
     job = plan.job
     tested = 2 if job.start else 1

@@ -5,22 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedpob.live._assess import mean_of
-from fedpob.live._grading import Grader
 from fedpob.live._inputs import (
     LLM,
     Examples,
     Metric,
     as_examples,
-    as_model,
     as_pool,
     open_store,
     progress_bar,
     without_skipped,
 )
 from fedpob.live._intervals import NO_GAIN, interval, paired_gain
-from fedpob.live._records import Compared, Mean
-from fedpob.live._scoring import TEMPLATE, Outcome, Scorer
+from fedpob.live._records import Compared
+from fedpob.live._result import by_class
+from fedpob.live._scoring import TEMPLATE, Scorer, Scoring
 from fedpob.store import Store
 from fedpob.tasks import Example
 
@@ -42,7 +40,7 @@ def compare(
     """Each prompt's score and its paired gain over the first, with 95% intervals."""
     rows = as_examples(examples)
     with open_store(store) as store:
-        scorer = Scorer(as_model(llm, store), store, Grader(metric, rows, paper), template, role)
+        scorer = Scorer(llm, store, rows, Scoring(metric, paper, template, role))
         results = compare_with(scorer, as_pool(prompts).prompts, prepare(scorer, rows, skip))
         scorer.finish()
     return results
@@ -69,16 +67,7 @@ def compare_with(scorer: Scorer, prompts: Sequence[str], examples: list[Example]
         gain = None
         if i > 0:
             gain = NO_GAIN.copy() if prompt == prompts[0] else paired_gain(scores[i] - scores[0])
-        classes = _by_class(scorer.grader, outcomes[i * n : (i + 1) * n])
+        classes = by_class(scorer.grader, outcomes[i * n : (i + 1) * n])
         score = interval(scores[i])
         results.append({"prompt": prompt, "score": score, "gain": gain, "classes": classes})
     return results
-
-
-def _by_class(grader: Grader, outcomes: Sequence[Outcome]) -> dict[str, Mean]:
-    groups: dict[str, list[Outcome]] = {}
-    for outcome in outcomes:
-        label = grader.label(outcome.example)
-        if label is not None:
-            groups.setdefault(label, []).append(outcome)
-    return {label: mean_of(groups[label]) for label in sorted(groups)}

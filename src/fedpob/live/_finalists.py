@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fedpob.live._assess import Found
 from fedpob.live._intervals import interval
 from fedpob.live._records import Standing
-from fedpob.live._team import Team
+from fedpob.live._result import Found
+from fedpob.live._team import LiveTeam
 from fedpob.tasks import Example
 
 _Finalists = Sequence[Sequence[Mapping[str, Any]]]  # for each agent, best first
@@ -19,7 +19,7 @@ _Scores = dict[Example, float]  # of one prompt
 
 
 def found_by_racing(
-    team: Team, pool: Iterable[str], finalists: _Finalists, start: str | None
+    team: LiveTeam, pool: Iterable[str], finalists: _Finalists, start: str | None
 ) -> Found:
     history = team.scorer.history
     scores: dict[str, _Scores] = {}

@@ -16,7 +16,7 @@ from fedpob._harness.contract import build_team
 from fedpob._harness.registry import named_method
 from fedpob.live._inputs import LLM, Examples, Metric, Prompts, as_examples, as_pool
 from fedpob.live._judges import Judge
-from fedpob.live._scoring import TEMPLATE
+from fedpob.live._scoring import TEMPLATE, Scoring
 from fedpob.methods import Method, Setup
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool
@@ -37,7 +37,7 @@ _log = logging.getLogger("fedpob")
 
 @dataclass(frozen=True)
 class Job:
-    """The arguments of `optimize`, and a few facts that only a caller with files can know."""
+    """The arguments of `optimize` with their defaults, and what only a caller with files knows."""
 
     llm: LLM
     examples: TeamExamples
@@ -72,6 +72,10 @@ class Job:
     table: str = "pool"  # the pool's name in the record
     files: Sequence[Path | None] = ()  # the inputs, which no output may replace
     typed: Collection[str] = ()  # the arguments that were given, even if at their default
+
+    @property
+    def scoring(self) -> Scoring:
+        return Scoring(self.metric, self.paper, self.template, self.role)
 
 
 class TeamData(NamedTuple):

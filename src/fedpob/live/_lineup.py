@@ -10,19 +10,21 @@ import numpy as np
 from fedpob import Array, experiments
 from fedpob._base import streams
 from fedpob._client.embeddings import unit_rows
+from fedpob._harness.span import arms_for
 from fedpob.live._job import Plan
 from fedpob.live._kept import WRITTEN_FILE, digest, read_kept, write_kept
 from fedpob.live._pool_files import save_pool
 from fedpob.live._pools import make_pool, merge_pools
-from fedpob.live._team import Team
+from fedpob.live._team import LiveTeam
 from fedpob.llm import Model, embed
+from fedpob.methods import Setup
 from fedpob.tasks import Pool
 
 
 class Lineup:
     """One table of distinct prompts and, for each agent, its team and its rows of the table."""
 
-    def __init__(self, plan: Plan, teams: list[Team], writer: Model) -> None:
+    def __init__(self, plan: Plan, teams: list[LiveTeam], writer: Model) -> None:
         self.plan = plan
         self.pool_files: list[Path] = []
         pools = plan.pools or [self._write(team, writer) for team in teams]
@@ -37,7 +39,7 @@ class Lineup:
         if plan.races and plan.job.start:
             self._enter(plan.job.start)
 
-    def _write(self, team: Team, writer: Model) -> Pool:
+    def _write(self, team: LiveTeam, writer: Model) -> Pool:
         prompts = _written_pool(self.plan, team, writer)
         if team.folder is not None:
             self.pool_files.append(save_pool(team.folder, prompts))
@@ -69,8 +71,23 @@ class Lineup:
     def texts(self, agent: int) -> list[str]:
         return [self.prompts[row] for row in self.rows[agent]]
 
-    def agents_of(self, team: Team) -> list[int]:
+    def agents_of(self, team: LiveTeam) -> list[int]:
         return [a for a, own in enumerate(self.teams) if own is team]
+
+    def setup(self) -> Setup:
+        """What every method is told. A race and a search each add what only they have."""
+        plan = self.plan
+        if plan.method.query == "texts":  # these never look at the pool's embeddings
+            U = np.ones((len(self.prompts), 1))
+        else:
+            U = self.embeddings
+        arms = arms_for(plan.method, plan.settings, U)
+        return Setup(
+            arms=[arms[rows] for rows in self.rows],
+            d=U.shape[1],
+            seed=plan.job.seed,
+            prompts=[self.texts(a) for a in range(plan.agents)],
+        )
 
     def embed(self, texts: Sequence[str]) -> Array:
         embedder = self.plan.job.embeddings
@@ -107,7 +124,7 @@ class _Written:
     prompts: list[str]
 
 
-def _written_pool(plan: Plan, team: Team, writer: Model) -> list[str]:
+def _written_pool(plan: Plan, team: LiveTeam, writer: Model) -> list[str]:
     """A pool from the team's demonstrations. It stands for as long as half of those do.
 
     One demonstration less would change every request for a prompt, and so the whole search.

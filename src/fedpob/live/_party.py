@@ -8,9 +8,9 @@ import numpy as np
 
 from fedpob import Array
 from fedpob._harness.records import recorded_settings
-from fedpob.live._assess import Found
 from fedpob.live._finalists import found_by_racing
-from fedpob.live._session import Session
+from fedpob.live._result import Found
+from fedpob.live._run import Session
 from fedpob.store import Usage
 from fedpob.tasks import Example
 

@@ -2,21 +2,19 @@
 
 import logging
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from fedpob._base.cells import Cell
 from fedpob._harness.calls import Race, play_calls
-from fedpob._harness.span import arms_for
-from fedpob.live._assess import Found
 from fedpob.live._finalists import found_by_racing
 from fedpob.live._inputs import progress_bar
 from fedpob.live._job import Plan
 from fedpob.live._kept import STEPS_FILE, digest, read_kept, write_kept
 from fedpob.live._lineup import Lineup
 from fedpob.live._report import excerpt
-from fedpob.methods import Setup
+from fedpob.live._result import Found
 from fedpob.tasks import Example
 
 _STEP = 16  # the fewest calls in a step
@@ -29,7 +27,13 @@ _log = logging.getLogger("fedpob")
 def race(plan: Plan, lineup: Lineup) -> tuple[Race, list[Found]]:
     """The race's record, and what each team found."""
     examples = [_examples_of(a, lineup) for a in range(plan.agents)]
-    setup = _setup(plan, lineup, examples)
+    start = plan.job.start
+    setup = replace(
+        lineup.setup(),
+        examples=[len(own) for own in examples],
+        calls=plan.job.calls or 0,
+        starts=[lineup.texts(a).index(start) if start else None for a in range(plan.agents)],
+    )
     settings = _settings(plan, lineup)
     sizes = zip(setup.prompts, examples, strict=True)
     most = sum(min(setup.calls, len(pool) * len(own)) for pool, own in sizes)
@@ -41,7 +45,7 @@ def race(plan: Plan, lineup: Lineup) -> tuple[Race, list[Found]]:
     def show_leader(a: int, agent: Any, spent: int) -> None:
         if not bar.disable and hasattr(agent, "recommend"):
             leader = setup.prompts[a][agent.recommend()]
-            bar.set_postfix_str(_leader_text(lineup.teams[a].name, leader, plan.job.start))
+            bar.set_postfix_str(_leader_text(lineup.teams[a].name, leader, start))
 
     with progress_bar(most, "call", layout=_BAR) as bar:
         run = play_calls(
@@ -53,7 +57,7 @@ def race(plan: Plan, lineup: Lineup) -> tuple[Race, list[Found]]:
         agents = lineup.agents_of(team)
         pool = [prompt for a in agents for prompt in setup.prompts[a]]
         finalists = [run["finalists"][a] for a in agents]
-        found.append(found_by_racing(team, pool, finalists, plan.job.start))
+        found.append(found_by_racing(team, pool, finalists, start))
     return run, found
 
 
@@ -62,21 +66,6 @@ def _examples_of(agent: int, lineup: Lineup) -> list[Example]:
     team = lineup.teams[agent]
     agents = lineup.agents_of(team)
     return team.race_order(lineup.plan.job.seed)[agents.index(agent) :: len(agents)]
-
-
-def _setup(plan: Plan, lineup: Lineup, examples: list[list[Example]]) -> Setup:
-    job = plan.job
-    texts = [lineup.texts(a) for a in range(plan.agents)]
-    arms = arms_for(plan.method, plan.settings, lineup.embeddings)
-    return Setup(
-        arms=[arms[rows] for rows in lineup.rows],
-        d=lineup.embeddings.shape[1],
-        seed=job.seed,
-        prompts=texts,
-        examples=[len(own) for own in examples],
-        calls=job.calls or 0,
-        starts=[pool.index(job.start) if job.start else None for pool in texts],
-    )
 
 
 def _leader_text(team: str, leader: str, start: str | None) -> str:

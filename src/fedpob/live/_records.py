@@ -7,7 +7,7 @@ from fedpob.live._intervals import Interval
 from fedpob.live._refusals import RefusedRow
 
 
-class Tally(TypedDict):
+class DuelCounts(TypedDict):
     verdicts: int
     skips: int
     ties: int
@@ -16,7 +16,7 @@ class Tally(TypedDict):
 class Search(Run):
     """What the method did, when it scored whole prompts."""
 
-    duels: NotRequired[Tally]
+    duels: NotRequired[DuelCounts]
 
 
 class About(TypedDict):
@@ -32,7 +32,7 @@ class About(TypedDict):
     skip: list[str]
 
 
-class Entry(TypedDict):
+class Tested(TypedDict):
     prompt: str
     validation: float | None
     test: Interval | None
@@ -49,24 +49,24 @@ class Standing(TypedDict):
     chance: NotRequired[float | None]
 
 
-class Mean(TypedDict):
+class ClassMean(TypedDict):
     score: float | None  # None if there is no example
     examples: int
 
 
 class ClassScores(TypedDict):
     label: str
-    validation: Mean  # the winner's
-    test: Mean
-    start_test: Mean | None
+    validation: ClassMean  # the winner's
+    test: ClassMean
+    start_test: ClassMean | None
 
 
 class Result(TypedDict):
     """What one team comes away with."""
 
     splits: dict[str, int]
-    winner: Entry
-    start: Entry | None
+    winner: Tested
+    start: Tested | None
     gain: Interval | None
     standings: list[Standing]  # the winner first
     ties: int  # other prompts with the winner's validation score
@@ -81,4 +81,4 @@ class Compared(TypedDict):
     prompt: str
     score: Interval
     gain: Interval | None  # over the first prompt
-    classes: dict[str, Mean]
+    classes: dict[str, ClassMean]

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedpob._base.writing import printable
-from fedpob.live._assess import SHOWN, Found, tied
 from fedpob.live._intervals import Interval
-from fedpob.live._records import Compared, Entry, Mean, Result, Standing
+from fedpob.live._records import ClassMean, Compared, Result, Standing, Tested
 from fedpob.live._refusals import RefusedRow
+from fedpob.live._result import SHOWN, Found, tied
 
 _MOST_CLASSES = 12
 _MOST_REFUSALS = 10
@@ -94,7 +94,7 @@ def _scores(result: Result, metric: str) -> list[str]:
     def row(name: str, validation: str, test: str) -> str:
         return f"{name:{width}}{validation:19}{test}".rstrip()
 
-    def entry_row(name: str, entry: Entry) -> str:
+    def entry_row(name: str, entry: Tested) -> str:
         seen = "" if entry["validation"] is None else f"{entry['validation']:.3f}"
         return row(name, seen, _interval_text(entry["test"]) if entry["test"] else "")
 
@@ -200,7 +200,7 @@ def _classes(result: Result) -> list[str]:
     return _table(rows)
 
 
-def _worst_first(mean: Mean) -> float:
+def _worst_first(mean: ClassMean) -> float:
     return 2.0 if mean["score"] is None else mean["score"]
 
 
@@ -239,7 +239,7 @@ def _gain_text(gain: Interval, unclear: str) -> str:
     return "{score:+.3f}  ({low:+.3f} to {high:+.3f})  ".format(**gain) + verdict
 
 
-def _mean_text(mean: Mean | None) -> str:
+def _mean_text(mean: ClassMean | None) -> str:
     if mean is None or mean["score"] is None:
         return "none"
     return f"{mean['score']:.3f} ({mean['examples']})"

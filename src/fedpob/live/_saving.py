@@ -11,7 +11,7 @@ from fedpob.live._kept import SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
 from fedpob.live._pool_files import digest, locked, numbered, read_note, write_note
 from fedpob.live._records import Result
 from fedpob.live._scoring import Outcome
-from fedpob.live._team import Team
+from fedpob.live._team import LiveTeam
 
 _RECORD = "optimize.json"
 BEST_FILE = "best.txt"
@@ -37,7 +37,7 @@ def guard_outputs(folders: Iterable[Path], inputs: Sequence[Path | None]) -> Non
             guard(folder / name, *inputs)
 
 
-def save_team(folder: Path, team: Team, result: Result, report: str) -> list[Path]:
+def save_team(folder: Path, team: LiveTeam, result: Result, report: str) -> list[Path]:
     _save_best(folder, team, result["winner"]["prompt"])
     write_text(folder / _REPORT, report)
 
@@ -52,7 +52,7 @@ def save_team(folder: Path, team: Team, result: Result, report: str) -> list[Pat
     return [folder / BEST_FILE, folder / _REPORT, folder / _SCORED]
 
 
-def _save_best(folder: Path, team: Team, prompt: str) -> None:
+def _save_best(folder: Path, team: LiveTeam, prompt: str) -> None:
     """People polish the winner where they find it, so an edited one is moved aside."""
     best = folder / BEST_FILE
     with locked(folder):

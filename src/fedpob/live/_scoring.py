@@ -22,7 +22,7 @@ from fedpob.live._inputs import (
 from fedpob.live._refusals import Refusals, RefusedRow
 from fedpob.live._requests import TEMPLATE as TEMPLATE
 from fedpob.live._requests import checked_template, notice_unfilled, question
-from fedpob.llm import Model, Question, ask_whole
+from fedpob.llm import Question, ask_whole
 from fedpob.store import Reply, Store
 from fedpob.tasks import Example
 
@@ -44,22 +44,29 @@ class Outcome(NamedTuple):
     refusal: str  # the provider's reason, or ""
 
 
+class Scoring(NamedTuple):
+    """How a reply is asked for, and how it is scored."""
+
+    metric: Metric
+    paper: bool
+    template: str
+    role: str = "user"
+
+
 class Scorer:
-    """Buys and grades replies, and remembers them. Call `finish` before reporting a result."""
+    """Buys and grades replies, and remembers them. Call `finish` before reporting a result.
+
+    `examples` are all those of the task, since some metrics need to know every label.
+    """
 
     def __init__(
-        self,
-        model: Model,
-        store: Store,
-        grader: Grader,
-        template: str = TEMPLATE,
-        role: str = "user",
+        self, llm: LLM, store: Store, examples: Sequence[Example], scoring: Scoring
     ) -> None:
-        self.model = model
+        self.grader = Grader(scoring.metric, examples, scoring.paper)
+        self.model = as_model(llm, store)
         self.store = store
-        self.grader = grader
-        self.template = checked_template(template, role)
-        self.role = role
+        self.template = checked_template(scoring.template, scoring.role)
+        self.role = scoring.role
         self._outcomes: dict[tuple[str, Example, str], Outcome] = {}
         self._refusals = Refusals()
         self._prompts: set[str] = set()
@@ -228,10 +235,9 @@ def record(
     """Every prompt's `score` on the same examples."""
     pool = as_pool(prompts).prompts
     rows = as_examples(examples)
-    grader = Grader(metric, rows, paper)
-    rows = without_skipped(skip, rows)
     with open_store(store) as store:
-        scorer = Scorer(as_model(llm, store), store, grader, template, role)
+        scorer = Scorer(llm, store, rows, Scoring(metric, paper, template, role))
+        rows = without_skipped(skip, rows)
         with progress_bar(len(pool) * len(rows), "call") as bar:
             table = scorer.table(pool, rows, bar.update)
     scorer.finish()

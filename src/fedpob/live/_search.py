@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import count
 from typing import Any, cast
@@ -12,14 +13,13 @@ import numpy as np
 
 from fedpob import experiments
 from fedpob._harness.duels import Coins
-from fedpob._harness.span import arms_for
-from fedpob.live._assess import Found
 from fedpob.live._inputs import as_model, progress_bar
 from fedpob.live._job import Plan
 from fedpob.live._judges import Duels, Judge, Quit, human_judge, llm_judge
 from fedpob.live._lineup import Lineup
-from fedpob.live._records import Search, Tally
-from fedpob.live._team import Team
+from fedpob.live._records import DuelCounts, Search
+from fedpob.live._result import Found
+from fedpob.live._team import LiveTeam
 from fedpob.llm import Model, Question, ask_whole
 from fedpob.methods import Setup
 from fedpob.store import Store
@@ -31,7 +31,8 @@ _log = logging.getLogger("fedpob")
 
 def search(plan: Plan, lineup: Lineup, writer: Model, store: Store) -> tuple[Search, list[Found]]:
     """The search's record, and what each team found."""
-    setup = _setup(plan, lineup, writer, store)
+    setup = replace(lineup.setup(), rounds=plan.job.rounds)
+    setup = _with_writer(setup, lineup, writer, store)
     scale = _scale(plan, lineup)
     with _open_judge(plan, lineup.teams[0].scorer.model, store) as judge:
         feedback = _Feedback(lineup, setup, judge, scale)
@@ -53,7 +54,7 @@ def search(plan: Plan, lineup: Lineup, writer: Model, store: Store) -> tuple[Sea
     return run, [_found(plan, lineup, run, team) for team in dict.fromkeys(lineup.teams)]
 
 
-def _found(plan: Plan, lineup: Lineup, run: Search, team: Team) -> Found:
+def _found(plan: Plan, lineup: Lineup, run: Search, team: LiveTeam) -> Found:
     agents = lineup.agents_of(team)
     answers = [run["best"][a]["prompt"] for a in agents]
     choices = [prompt for prompt in answers if prompt is not None]
@@ -70,16 +71,13 @@ def _found(plan: Plan, lineup: Lineup, run: Search, team: Team) -> Found:
     return Found(choices, tried, [lineup.prompts[row] for row in pool], judged=judged)
 
 
-def _setup(plan: Plan, lineup: Lineup, writer: Model, store: Store) -> Setup:
+def _with_writer(setup: Setup, lineup: Lineup, writer: Model, store: Store) -> Setup:
+    """The setup, with what a method needs to write prompts of its own."""
+    plan = lineup.plan
     job = plan.job
-    texts = [lineup.texts(a) for a in range(plan.agents)]
-    if plan.method.query == "texts":  # these never look at the pool's embeddings
-        U = np.ones((len(lineup.prompts), 1))
-        if job.start:
-            texts = [list(dict.fromkeys([job.start, *pool])) for pool in texts]
-    else:
-        U = lineup.embeddings
-    arms = arms_for(plan.method, plan.settings, U)
+    texts = setup.prompts
+    if plan.method.query == "texts" and job.start:
+        texts = [list(dict.fromkeys([job.start, *pool])) for pool in texts]
     samples = count(job.seed * 10**6)
     shown = lineup.teams[0].splits.demonstrations if len(plan.teams) == 1 else []
 
@@ -89,11 +87,8 @@ def _setup(plan: Plan, lineup: Lineup, writer: Model, store: Store) -> Setup:
         return "" if reply.cut else reply.text
 
     can_embed = callable(job.embeddings) or find_spec("sentence_transformers")
-    return Setup(
-        arms=[arms[rows] for rows in lineup.rows],
-        d=U.shape[1],
-        seed=job.seed,
-        rounds=job.rounds,
+    return replace(
+        setup,
         prompts=texts,
         write=write,
         embed=lineup.embed if can_embed else None,
@@ -151,7 +146,7 @@ class _Feedback:
             return self.duels[team].play(pair, self.coins[a].toss())
         return self.coins[a].duel(self.scale, team.validate(pair[0]), team.validate(pair[1]))
 
-    def tally(self) -> Tally:
+    def tally(self) -> DuelCounts:
         total = Counter[str]()
         for duels in self.duels.values():
             total.update(duels.tally)

@@ -21,15 +21,18 @@ _log = logging.getLogger("fedpob")
 
 
 @dataclass(eq=False)
-class Team:
+class LiveTeam:
     name: str  # "" if it is the only one
     folder: Path | None  # for its files
     splits: Splits
     scorer: Scorer
-    grader: Grader
 
     def __post_init__(self) -> None:
         self._means: dict[str, float] = {}
+
+    @property
+    def grader(self) -> Grader:
+        return self.scorer.grader
 
     @property
     def labelled(self) -> bool:
@@ -60,17 +63,16 @@ def folder_of(plan: Plan, data: TeamData) -> Path | None:
     return Path(plan.job.out) / data.name
 
 
-def make_teams(plan: Plan, model: Model, store: Store) -> list[Team]:
+def make_teams(plan: Plan, model: Model, store: Store) -> list[LiveTeam]:
     """Split each team's examples, and say what looks wrong with them. This makes no call."""
     job = plan.job
     rows = [[*data.examples, *(data.test or ())] for data in plan.teams]
     gone = skipped_inputs(job.skip, [example for own in rows for example in own])
     teams = []
     for data, own in zip(plan.teams, rows, strict=True):
-        grader = Grader(job.metric, own, job.paper)
-        scorer = Scorer(model, store, grader, job.template, job.role)
+        scorer = Scorer(model, store, own, job.scoring)
         parts = [[e for e in part if e.input not in gone] for part in _split(plan, data)]
-        team = Team(data.name, folder_of(plan, data), Splits(*parts), scorer, grader)
+        team = LiveTeam(data.name, folder_of(plan, data), Splits(*parts), scorer)
         if not team.splits.validation:
             raise ValueError("--skip leaves no example for the search")
         if plan.races and len(team.splits.validation) < plan.agents // len(plan.teams):
@@ -86,7 +88,7 @@ def make_teams(plan: Plan, model: Model, store: Store) -> list[Team]:
     return teams
 
 
-def _notice_overlap(teams: list[Team]) -> None:
+def _notice_overlap(teams: list[LiveTeam]) -> None:
     """Teams learn from each other, so an input that any of them searches on is not unseen."""
     searched = {example.input.strip() for team in teams for example in team.splits.validation}
     for team in teams:
@@ -109,7 +111,7 @@ def _split(plan: Plan, data: TeamData) -> Splits:
     return split(data.examples, test, size, job.seed, demonstrate, folder, save=not job.dry_run)
 
 
-def _advise(team: Team, examples: Sequence[Example]) -> None:
+def _advise(team: LiveTeam, examples: Sequence[Example]) -> None:
     if not team.labelled:
         return
     for line in team.grader.advice():

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob import Array
+from fedpob.live._grading import Grader
 from fedpob.live._inputs import progress_bar
 from fedpob.live._intervals import NO_GAIN, Interval, interval, paired_gain
-from fedpob.live._records import ClassScores, Entry, Mean, Result, Standing
+from fedpob.live._records import ClassMean, ClassScores, Result, Standing, Tested
 from fedpob.live._scoring import Outcome
-from fedpob.live._team import Team, classes_of
+from fedpob.live._team import LiveTeam, classes_of
 from fedpob.tasks import Example
 
 SHOWN = 5  # standings, the winner's included
@@ -29,7 +30,7 @@ class Found(NamedTuple):
     calls: int = 0  # of a race
 
 
-def assess(team: Team, found: Found, start: str | None) -> Result:
+def assess(team: LiveTeam, found: Found, start: str | None) -> Result:
     if not found.choices:
         raise RuntimeError(f"team {team.name} scored no prompt: give the search more rounds")
     if found.finalists:
@@ -46,13 +47,13 @@ def assess(team: Team, found: Found, start: str | None) -> Result:
     test = _test(team, [winner, start] if start else [winner])
     result: Result = {
         "splits": {name: len(part) for name, part in team.splits._asdict().items()},
-        "winner": _entry(team, winner, standings, test),
-        "start": _entry(team, start, standings, test) if start else None,
+        "winner": _tested(team, winner, standings, test),
+        "start": _tested(team, start, standings, test) if start else None,
         "gain": _gain(winner, start, test),
         "standings": standings if found.finalists else standings[:SHOWN],
         "ties": 0 if found.finalists else sum(tied(s, standings[0]) for s in standings[1:]),
         "coverage": {"tried": len(found.tried), "pool": len(found.pool)},
-        "classes": _by_class(team, winner, start),
+        "classes": _classes(team, winner, start),
         "refusals": team.scorer.refusals(),
     }
     team.scorer.finish(list_refusals=False)
@@ -65,7 +66,7 @@ def tied(first: Standing, second: Standing) -> bool:
     return isclose(first["validation"], second["validation"], abs_tol=1e-9)
 
 
-def _after_whole_scores(team: Team, found: Found, start: str | None) -> list[Standing]:
+def _after_whole_scores(team: LiveTeam, found: Found, start: str | None) -> list[Standing]:
     """Every prompt that was scored: the winner, and then the others by score."""
 
     def standing(prompt: str) -> Standing:
@@ -82,7 +83,7 @@ def _after_whole_scores(team: Team, found: Found, start: str | None) -> list[Sta
     return [winner, *sorted(others, key=lambda other: -other["validation"])]
 
 
-def _test(team: Team, prompts: list[str]) -> dict[str, Array]:
+def _test(team: LiveTeam, prompts: list[str]) -> dict[str, Array]:
     """Each prompt's score on each test example."""
     examples = team.splits.test
     if not examples:
@@ -94,7 +95,9 @@ def _test(team: Team, prompts: list[str]) -> dict[str, Array]:
     return dict(zip(prompts, scores, strict=True))
 
 
-def _entry(team: Team, prompt: str, standings: list[Standing], test: dict[str, Array]) -> Entry:
+def _tested(
+    team: LiveTeam, prompt: str, standings: list[Standing], test: dict[str, Array]
+) -> Tested:
     validation = next((s["validation"] for s in standings if s["prompt"] == prompt), None)
     if not standings and team.labelled:  # a judge chose, so nothing has scored it yet
         validation = team.validate(prompt)
@@ -110,32 +113,37 @@ def _gain(winner: str, start: str | None, test: dict[str, Array]) -> Interval | 
     return paired_gain(test[winner] - test[start])
 
 
-def _by_class(team: Team, winner: str, start: str | None) -> list[ClassScores]:
-    validation = _class_scores(team, winner, team.splits.validation)
-    test = _class_scores(team, winner, team.splits.test)
-    start_test = _class_scores(team, start, team.splits.test)
+def _classes(team: LiveTeam, winner: str, start: str | None) -> list[ClassScores]:
+    validation = _known_by_class(team, winner, team.splits.validation)
+    test = _known_by_class(team, winner, team.splits.test)
+    start_test = _known_by_class(team, start, team.splits.test)
     return [
         {
             "label": label,
-            "validation": mean_of(validation.get(label, [])),
-            "test": mean_of(test.get(label, [])),
-            "start_test": mean_of(start_test.get(label, [])) if start else None,
+            "validation": validation.get(label, _mean([])),
+            "test": test.get(label, _mean([])),
+            "start_test": start_test.get(label, _mean([])) if start else None,
         }
         for label in classes_of(team.grader, [e for part in team.splits for e in part])
     ]
 
 
-def _class_scores(team: Team, prompt: str | None, part: list[Example]) -> dict[str, list[Outcome]]:
-    """The outcomes that a prompt already has on these examples, by class."""
+def _known_by_class(
+    team: LiveTeam, prompt: str | None, part: list[Example]
+) -> dict[str, ClassMean]:
+    """From the outcomes that a prompt already has on these examples."""
     known = {o.example: o for o in team.scorer.history if o.prompt == prompt}
-    classes: dict[str, list[Outcome]] = {}
-    for example in part:
-        label = team.grader.label(example)
-        if label is not None and example in known:
-            classes.setdefault(label, []).append(known[example])
-    return classes
+    return by_class(team.grader, [known[example] for example in part if example in known])
 
 
-def mean_of(outcomes: Sequence[Outcome]) -> Mean:
-    score = float(np.mean([outcome.score for outcome in outcomes])) if outcomes else None
-    return {"score": score, "examples": len(outcomes)}
+def by_class(grader: Grader, outcomes: Sequence[Outcome]) -> dict[str, ClassMean]:
+    scores: dict[str, list[float]] = {}
+    for outcome in outcomes:
+        label = grader.label(outcome.example)
+        if label is not None:
+            scores.setdefault(label, []).append(outcome.score)
+    return {label: _mean(scores[label]) for label in sorted(scores)}
+
+
+def _mean(scores: Sequence[float]) -> ClassMean:
+    return {"score": float(np.mean(scores)) if scores else None, "examples": len(scores)}

@@ -1,4 +1,4 @@
-"""What comes before and after any search: checks and teams, then tests and files."""
+"""A run from start to end: check the job, make teams and pools, search, test, report and save."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,15 +6,70 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fedpob.live._assess import Found, assess
-from fedpob.live._inputs import as_model, open_store
-from fedpob.live._job import Job, Plan, check
+from fedpob.live._bounds import most_calls
+from fedpob.live._inputs import LLM, Metric, Prompts, as_model, open_store
+from fedpob.live._job import Embeddings, Job, Plan, TeamExamples, check
+from fedpob.live._judges import Judge
 from fedpob.live._lineup import Lineup
+from fedpob.live._race import race
 from fedpob.live._records import About, Result
 from fedpob.live._report import report, search_lines
+from fedpob.live._result import Found, assess
 from fedpob.live._saving import guard_outputs, save_record, save_team
+from fedpob.live._search import search
 from fedpob.live._team import make_teams
+from fedpob.methods import Method
 from fedpob.store import Store
+
+
+def optimize(
+    llm: LLM,
+    examples: TeamExamples,
+    prompts: Prompts | Sequence[Prompts] | None = None,
+    *,
+    embeddings: Embeddings | None = None,
+    start: str | None = None,
+    test: TeamExamples | None = None,
+    validation_size: int = Job.validation_size,
+    metric: Metric = Job.metric,
+    paper: bool = Job.paper,
+    template: str = Job.template,
+    method: str | Method | None = None,
+    settings: Mapping[str, Any] | None = None,
+    agents: int | None = None,
+    shared: float = Job.shared,
+    rounds: int = Job.rounds,
+    budget: int | None = None,
+    seed: int = Job.seed,
+    judge: str | Judge | None = None,
+    judge_llm: LLM | None = None,
+    criterion: str | None = None,
+    btl_scale: float | str = Job.btl_scale,
+    writer: LLM | None = None,
+    pool_size: int = Job.pool_size,
+    store: Store | None = None,
+    out: str | Path | None = None,
+    dry_run: bool = False,
+    calls: int | None = None,
+    role: str = Job.role,
+    skip: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Search for the best prompt and return the run's record; see its "winner".
+
+    `prompts` is a pool, one pool per agent, or None to have `writer` make one. `embeddings` has a
+    row for each prompt, or is a function of texts; the default is MPNet. `calls` races the pool on
+    that many calls for each agent. `judge` is "human", "llm" or a function
+    `(input, reply 0, reply 1) -> 0, 1 or None`. With `dry_run`, the result is only the most calls
+    that each stage may make. docs/optimize.md describes the rest.
+
+    `examples` and `test` may hold several teams' examples, as a list or by name. Each winner is
+    then under the record's "teams"; see docs/teams.md.
+    """
+    job = Job(**locals())  # nothing but the arguments is defined yet
+    with open_session(job) as session:
+        if dry_run:
+            return most_calls(session.plan, session.teams)
+        return session.run().record
 
 
 class Finished(NamedTuple):
@@ -25,6 +80,7 @@ class Finished(NamedTuple):
 
 @contextmanager
 def open_session(job: Job) -> Iterator["Session"]:
+    """Check the job and open its store. Nothing is paid for yet."""
     plan = check(job)
     path = None
     if job.out is not None and not job.dry_run:
@@ -36,6 +92,8 @@ def open_session(job: Job) -> Iterator["Session"]:
 
 
 class Session:
+    """A run, in the order of its steps."""
+
     def __init__(self, plan: Plan, store: Store) -> None:
         self.plan = plan
         self.store = store
@@ -47,6 +105,13 @@ class Session:
     def lineup(self) -> Lineup:
         """Writing a pool costs calls, so it waits until it is needed."""
         return Lineup(self.plan, self.teams, self.writer)
+
+    def run(self) -> Finished:
+        if self.plan.races:
+            raced, found = race(self.plan, self.lineup)
+            return self.finish(raced, found)
+        searched, found = search(self.plan, self.lineup, self.writer, self.store)
+        return self.finish(searched, found)
 
     def finish(self, run: Mapping[str, Any], found: Sequence[Found]) -> Finished:
         """Test what each team found, and save the results. `run` is the search's own record."""
