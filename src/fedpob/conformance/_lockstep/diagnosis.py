@@ -13,9 +13,9 @@ from fedpob.adapter._protocol import READINGS, Json
 from fedpob.conformance._lockstep.findings import Findings
 from fedpob.conformance._lockstep.report import Explanation
 from fedpob.conformance._lockstep.trial import Hello
+from fedpob.conformance._log.followers import FOLLOWERS, Follower, Tolerance
 from fedpob.conformance._log.mistakes import MISTAKES, Mistake
 from fedpob.conformance._log.reader import ALGORITHMS, Log, read_log
-from fedpob.conformance._log.teams import TEAMS, Team, Tolerance
 
 _MOST_CHANGES = 5
 _TOLERANCE = {"float64": 1e-5, "float32": 1e-3}  # enough for a solver's error
@@ -79,14 +79,14 @@ class _Search:
 
     def fit(self, guess: _Guess) -> float:
         """The number of cases explained. One that is explained for some rounds counts in part."""
-        teams = [mistake.team for mistake in guess.mistakes]
-        team = type("Guess", (*teams, TEAMS[self.algorithm]), {})
-        return sum(self.share(team, self.declared | guess.readings, log) for log in self.logs)
+        followers = [mistake.follower for mistake in guess.mistakes]
+        follower = type("Guess", (*followers, FOLLOWERS[self.algorithm]), {})
+        return sum(self.share(follower, self.declared | guess.readings, log) for log in self.logs)
 
-    def share(self, team: type[Team], readings: Json, log: Log) -> float:
+    def share(self, follower: type[Follower], readings: Json, log: Log) -> float:
         agreed = 0
         try:
-            players = team(log, readings, self.tolerance, frozenset())
+            players = follower(log, readings, self.tolerance, frozenset())
             for t, entries in enumerate(log.rounds, 1):
                 if not all(check.agrees() for check in players.play(t, entries)):
                     break

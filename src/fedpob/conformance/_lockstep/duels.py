@@ -8,14 +8,14 @@ import numpy as np
 import fedpob
 from fedpob import Array
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._lockstep.findings import Line
+from fedpob.conformance._lines import Line, lines_of
 from fedpob.conformance._lockstep.replies import read_list
 from fedpob.conformance._lockstep.trial import Trial
 
 _SOLVER_TOLERANCE = {"float64": 1e-5, "float32": 1e-3}
 
 
-class _Follower(fedpob.PrefAgent):
+class _GuidedAgent(fedpob.PrefAgent):
     """Goes on from the candidate's answer to line 6, so that solver error does not build up."""
 
     follow: Callable[[Array, Array, Array], Array] | None = None
@@ -30,11 +30,11 @@ class _Follower(fedpob.PrefAgent):
 class DuelTrial(Trial):
     LINES: ClassVar[dict[str, dict[str, Line]]] = {
         "start": {"all": (3, 1)},
-        "select": {"first": (3, 3), "ucb": (3, 4), "second": (3, 4)},
-        "observe": {"theta_a": (3, 6), "grad_L": (3, 7), "W_new": (3, 8)},
-        "upload": {"theta_a": (3, 6), "grad_L": (3, 7), "W_new": (3, 8)},
+        "select": lines_of("fedpob-pref", "first", "ucb", "second"),
+        "observe": lines_of("fedpob-pref", "theta_a", "grad_L", "W_new"),
+        "upload": lines_of("fedpob-pref", "theta_a", "grad_L", "W_new"),
         "download": {"theta": (4, 4), "W_sync": (4, 4)},
-        "aggregate": {"theta": (4, 2), "W_sync": (4, 3)},
+        "aggregate": lines_of("fedpob-pref", "theta", "W_sync"),
         "round": {"played": (4, 1), "first": (4, 4), "second": (4, 4), "uploaded": (4, 1)},
     }
 
@@ -67,7 +67,7 @@ class DuelTrial(Trial):
         settings: Json = {**self.case.settings, "theta0": theta0}
         self.start(d=self.case.d, **settings, arms=arms)
 
-        self.agents = [_Follower(u, **settings, **self.readings) for u in arms]
+        self.agents = [_GuidedAgent(u, **settings, **self.readings) for u in arms]
         self.starts_with(theta=theta0, W_sync=self.agents[0].W_sync, grad_L=self.agents[0].grad_L)
         if not any(self.case.jolts):
             self.settings = {"algorithm": "fedpob-pref", **settings, "arms": arms}
@@ -96,7 +96,7 @@ class DuelTrial(Trial):
         self.ask("select", a)
         return self.duel(self.agents[a], self.need("choice"))
 
-    def duel(self, agent: _Follower, got: Any) -> tuple[int, int]:
+    def duel(self, agent: _GuidedAgent, got: Any) -> tuple[int, int]:
         got = read_list("a choice", got, 2)
         self.made("first", arms=agent.u, theta=agent.theta)
         first = self.chooses("first", agent.u @ agent.theta, got[0])

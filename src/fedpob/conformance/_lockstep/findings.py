@@ -3,12 +3,11 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from fedpob.adapter._protocol import Json
+from fedpob.conformance._lines import Line
 from fedpob.conformance._lockstep.replies import writable
 
-Line = tuple[int, int]  # an algorithm and its line; algorithm 0 stands for FedOne's steps
 
-
-class Failure(TypedDict):
+class Finding(TypedDict):
     """An entry of the report. docs/conformance.md explains the fields."""
 
     kind: Literal["mismatch", "fault"]
@@ -30,18 +29,11 @@ class Failure(TypedDict):
     replay: NotRequired[str]
 
 
-def line_name(line: Line) -> str:
-    algorithm, number = line
-    if algorithm == 0:
-        return f"FedOne, step {number}"
-    return f"Alg. {algorithm}, line {number}"
-
-
 class Findings:
     def __init__(self, suspects: set[Line], first_only: bool = False) -> None:
         self.suspects = suspects  # for a loop: the lines that its agents and server may get wrong
         self.first_only = first_only  # whether to stop at the first failure
-        self.failures: list[Failure] = []
+        self.failures: list[Finding] = []
         self.tried: list[str] = []  # cases
         self.passed: list[str] = []
         self.comparisons = 0
@@ -50,7 +42,7 @@ class Findings:
         self.blamed: list[set[Line]] = []
         self.logs: list[list[Json]] = []  # the decisions of each case, as the lines of a log
 
-    def add(self, failure: Failure, lines: set[Line]) -> None:
+    def add(self, failure: Finding, lines: set[Line]) -> None:
         """Keep a failure, unless it is an earlier one again or could follow from one."""
         if any(earlier <= lines for earlier in self.blamed):
             return
@@ -61,12 +53,12 @@ class Findings:
             self.blamed.append(lines)
 
 
-def _at_tie(failure: Failure) -> bool:
+def _at_tie(failure: Finding) -> bool:
     """`>=` for `>` fails there and nowhere else, so it must not stand for later failures."""
     return failure.get("case") == "tie" and failure.get("field") == "sync"
 
 
-def _same_place(earlier: Failure, later: Failure) -> bool:
+def _same_place(earlier: Finding, later: Finding) -> bool:
     if _at_tie(earlier) != _at_tie(later) or earlier["kind"] != later["kind"]:
         return False
     return earlier["op"] == later["op"] and earlier.get("field") == later.get("field")

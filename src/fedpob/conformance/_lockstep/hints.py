@@ -2,7 +2,7 @@
 
 import re
 
-from fedpob.conformance._lockstep.findings import Failure
+from fedpob.conformance._lockstep.findings import Finding
 
 _SLOGDET = (
     "det V is 0 or infinite in floating point when d is large. Use log-determinants, as in "
@@ -44,7 +44,7 @@ _HINTS = [
 ]
 
 
-def hint(failure: Failure, d: int) -> str | None:
+def hint(failure: Finding, d: int) -> str | None:
     lines = " ".join(failure.get("lines", []))
     for message, line, advice in _HINTS:
         if re.search(message, failure["message"]) and re.search(line, lines):

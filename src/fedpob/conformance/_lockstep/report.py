@@ -7,7 +7,7 @@ from typing import Any, NotRequired, TypedDict
 from fedpob._base.writing import printable
 from fedpob.adapter._protocol import READINGS, SMALL, Json
 from fedpob.conformance._lockstep.cases import case_names
-from fedpob.conformance._lockstep.findings import Failure
+from fedpob.conformance._lockstep.findings import Finding
 
 
 class Explanation(TypedDict):
@@ -30,7 +30,7 @@ class Report(TypedDict):
     result: str
     seed: int
     parts: dict[str, Summary]
-    failures: list[Failure]
+    failures: list[Finding]
     precision: NotRequired[str]
     readings: NotRequired[Json]
     stderr: str
@@ -52,7 +52,7 @@ def report_text(report: Report) -> str:
     return "\n".join(printable(line) for line in lines)
 
 
-def _title(failure: Failure) -> str:
+def _title(failure: Finding) -> str:
     if failure["kind"] == "mismatch":
         kind = "MISMATCH"
     elif "lines" in failure:
@@ -66,7 +66,7 @@ def _title(failure: Failure) -> str:
     return f"{kind} in {', '.join(place)}"
 
 
-def _rows(failure: Failure) -> list[str]:
+def _rows(failure: Finding) -> list[str]:
     rows = [("where", _where(failure.get("lines", []))), ("reply", _reply(failure))]
     label = "inputs"
     for name, value in failure.get("inputs", {}).items():
@@ -94,7 +94,7 @@ def _where(lines: list[str]) -> str:
     return "; or ".join(groups)
 
 
-def _reply(failure: Failure) -> str:
+def _reply(failure: Finding) -> str:
     text = failure["op"]
     if "field" in failure:
         text += f": {failure['field']}"

@@ -7,18 +7,18 @@ import numpy as np
 import fedpob
 from fedpob import Array
 from fedpob.adapter._protocol import Fault
-from fedpob.conformance._lockstep.findings import Line
+from fedpob.conformance._lines import Line, lines_of
 from fedpob.conformance._lockstep.trial import Trial
 
 
 class ScoreTrial(Trial):
     LINES: ClassVar[dict[str, dict[str, Line]]] = {
         "start": {"all": (1, 1)},
-        "select": {"V": (1, 3), "theta": (1, 4), "ucb": (1, 5), "choice": (1, 5)},
-        "observe": {"W_new": (1, 7), "b_new": (1, 7), "trigger_value": (1, 8), "sync": (1, 8)},
+        "select": lines_of("fedpob", "V", "theta", "ucb", "choice"),
+        "observe": lines_of("fedpob", "W_new", "b_new", "trigger_value", "sync"),
         "upload": {"W_new": (1, 11), "b_new": (1, 11)},
         "download": {"W_sync": (1, 12), "b_sync": (1, 12), "V_last": (1, 12), "t_last": (1, 12)},
-        "aggregate": {"W_sync": (2, 4), "b_sync": (2, 4)},
+        "aggregate": lines_of("fedpob", "W_sync", "b_sync"),
         "round": {"played": (1, 10), "choice": (2, 5), "sync": (2, 1), "uploaded": (2, 3)},
     }
 

@@ -7,14 +7,14 @@ from scipy.special import softmax
 
 from fedpob import Array, fedone
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._lockstep.findings import Line
+from fedpob.conformance._lines import Line, lines_of
 from fedpob.conformance._lockstep.replies import read_list
 from fedpob.conformance._lockstep.trial import Trial
 
 _ROUNDING = {"float64": 1e-14, "float32": 1e-6}  # of ĝ, for losses of size 1
 
 
-class _Follower(fedone.Agent):
+class _GuidedClient(fedone.Agent):
     """Goes on from the candidate's tokens."""
 
     drawn: tuple[Array, Array, fedone.Tokens]
@@ -42,9 +42,9 @@ class _Follower(fedone.Agent):
 class TokenTrial(Trial):
     LINES: ClassVar[dict[str, dict[str, Line]]] = {
         "start": {"all": (0, 1)},
-        "select": {"choice": (0, 2)},
-        "observe": {"g": (0, 3), "alpha": (0, 4)},
-        "upload": {"alpha": (0, 4)},
+        "select": lines_of("fedone", "choice"),
+        "observe": lines_of("fedone", "g", "alpha"),
+        "upload": lines_of("fedone", "alpha"),
         "download": {"alpha": (0, 1)},
         "aggregate": {"alpha": (0, 5)},
     }
@@ -79,7 +79,7 @@ class TokenTrial(Trial):
 
         words = [str(j) for j in range(self.V)]
         self.clients = [
-            _Follower(words, lambda t, shape: self.noise, **settings, **self.readings)
+            _GuidedClient(words, lambda t, shape: self.noise, **settings, **self.readings)
             for _ in range(self.N)
         ]
         self.starts_with(alpha=self.clients[0].alpha)

@@ -17,8 +17,9 @@ import numpy as np
 import fedpob
 from fedpob import Array
 from fedpob.adapter._protocol import MATRICES, READINGS, SMALL, Fault, Json, plain
+from fedpob.conformance._lines import Line, line_name
 from fedpob.conformance._lockstep.cases import CASES
-from fedpob.conformance._lockstep.findings import Failure, Findings, Line, line_name
+from fedpob.conformance._lockstep.findings import Finding, Findings
 from fedpob.conformance._lockstep.hints import hint
 from fedpob.conformance._lockstep.replies import need, read_list, read_numbers, read_row
 from fedpob.conformance._log.reader import FORMAT
@@ -269,7 +270,7 @@ class Trial:
             failure["hint"] = advice
         self.findings.add(failure, lines)
 
-    def fault(self, fault: Fault) -> Failure:
+    def fault(self, fault: Fault) -> Finding:
         failure = self.failure(str(fault))
         failure["kind"] = "fault"
         if (self.a, fault.field) in self.doubts:
@@ -277,7 +278,7 @@ class Trial:
             failure["lines"] = [line_name(x) for x in sorted(self.doubts[self.a, fault.field])]
         return failure
 
-    def failure(self, why: str) -> Failure:
+    def failure(self, why: str) -> Finding:
         return {
             "kind": "mismatch",
             "part": self.part,

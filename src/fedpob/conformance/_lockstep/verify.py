@@ -3,20 +3,21 @@
 import contextlib
 import json
 from collections.abc import Callable, Sequence
-from itertools import product
 from typing import Any, Protocol
 
 from fedpob._base.blas import one_thread
 from fedpob._base.checks import check_integer
 from fedpob.adapter._protocol import PARTS, PROTOCOL, READINGS, Fault, Json
+from fedpob.conformance._lines import Line
 from fedpob.conformance._lockstep.cases import PLAIN, case_names
 from fedpob.conformance._lockstep.diagnosis import diagnose
 from fedpob.conformance._lockstep.duels import DuelTrial
-from fedpob.conformance._lockstep.findings import Failure, Findings, Line
+from fedpob.conformance._lockstep.findings import Finding, Findings
 from fedpob.conformance._lockstep.report import Report, Summary
 from fedpob.conformance._lockstep.scores import ScoreTrial
 from fedpob.conformance._lockstep.tokens import TokenTrial
 from fedpob.conformance._lockstep.trial import Hello, Trial
+from fedpob.conformance._readings import changes_from, every_reading
 
 _TRIALS: dict[str, type[Trial]] = {"fedpob": ScoreTrial, "pref": DuelTrial, "fedone": TokenTrial}
 _REQUESTS = {
@@ -202,11 +203,8 @@ def _other_reading(
     algorithm, role = part.split("-")
     if role == "server":
         return None
-    options = READINGS[algorithm]
-    changes = []
-    for values in product(*options.values()):
-        readings = dict(zip(options, values, strict=True))
-        changes.append({k: v for k, v in readings.items() if v != hello.readings[k]})
+    declared = {name: [value] for name, value in hello.readings.items()}
+    changes = [changes_from(declared, each) for each in every_reading(READINGS[algorithm])]
 
     for change in sorted(filter(None, changes), key=len):
         findings = Findings(set(), first_only=True)
@@ -245,7 +243,7 @@ def _new_report(seed: int, hello: Hello, stderr: str) -> Report:
 
 
 def _not_greeted(seed: int, fault: Fault, stderr: str) -> Report:
-    failure: Failure = {"kind": "fault", "op": "hello", "message": str(fault)}
+    failure: Finding = {"kind": "fault", "op": "hello", "message": str(fault)}
     return {
         "format": 1,
         "result": "fault",

@@ -1,4 +1,4 @@
-"""Known mistakes, as teams that follow a log.
+"""Known mistakes, as followers that follow a log.
 
 A mistake that explains a failing log is probably its cause. One that explains a passing log too
 is one that the log was too small to show.
@@ -12,26 +12,28 @@ import numpy as np
 
 from fedpob import Array, fast
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._log.reader import Entry
-from fedpob.conformance._log.teams import (
+from fedpob.conformance._log.followers import (
     Check,
-    DuelTeam,
+    DuelFollower,
+    Follower,
     Moment,
-    ScoreTeam,
-    Team,
-    TokenTeam,
+    ScoreFollower,
+    TokenFollower,
     logged_sync,
 )
+from fedpob.conformance._log.reader import Turn
 
 
 class Mistake(NamedTuple):
     line: str
     what: str
-    team: type[Team]
+    follower: type[Follower]
 
 
-def _with_setting(base: type[Team], name: str, wrong: Callable[[Any, int], Any]) -> type[Team]:
-    """A team that uses `wrong(value, N)` in place of one setting."""
+def _with_setting(
+    base: type[Follower], name: str, wrong: Callable[[Any, int], Any]
+) -> type[Follower]:
+    """A follower that uses `wrong(value, N)` in place of one setting."""
 
     class WrongSetting(base):  # type: ignore[valid-type, misc]
         def build(self, arms: list[Array], settings: Json) -> None:
@@ -43,19 +45,19 @@ def _with_setting(base: type[Team], name: str, wrong: Callable[[Any, int], Any])
 # ---- FedPOB ------------------------------------------------------------------------------------
 
 
-class _UnitArms(ScoreTeam):
+class _UnitArms(ScoreFollower):
     def build(self, arms: list[Array], settings: Json) -> None:
         lengths = [np.linalg.norm(u, axis=1, keepdims=True).clip(min=1e-12) for u in arms]
         super().build([u / length for u, length in zip(arms, lengths, strict=True)], settings)
 
 
-class _NoRoot(ScoreTeam):
+class _NoRoot(ScoreFollower):
     def bounds(self, a: int) -> Array:
         mean, bonus = self.agents[a].ucb()
         return mean + bonus**2 / (self.agents[a].nu or 1)
 
 
-class _HeldBounds(ScoreTeam):
+class _HeldBounds(ScoreFollower):
     """The base of the mistakes in which an agent chooses by bounds that are out of date."""
 
     def build(self, arms: list[Array], settings: Json) -> None:
@@ -75,9 +77,9 @@ class _OwnPlaysIgnored(_HeldBounds):
 
 
 class _StaleAfterSync(_HeldBounds):
-    def learn(self, t: int, entry: Entry) -> None:
-        self.held.pop(entry.agent, None)
-        super().learn(t, entry)
+    def learn(self, t: int, turn: Turn) -> None:
+        self.held.pop(turn.agent, None)
+        super().learn(t, turn)
 
     def sync(self, t: int, uploaders: list[int]) -> None:
         for a in range(len(self.agents)):
@@ -85,24 +87,24 @@ class _StaleAfterSync(_HeldBounds):
         super().sync(t, uploaders)
 
 
-class _NoTimeFactor(ScoreTeam):
+class _NoTimeFactor(ScoreFollower):
     def trigger(self, t: int, a: int) -> float:
         return super().trigger(t, a) / (t - self.agents[a].t_last)
 
 
-class _RawDeterminant(ScoreTeam):
+class _RawDeterminant(ScoreFollower):
     def trigger(self, t: int, a: int) -> float:
         if abs(self.d * math.log(self.agents[a].lam)) > 745:  # det λI is 0 or infinite
             return -math.inf  # as a NaN is never above D
         return super().trigger(t, a)
 
 
-class _TimeFromStart(ScoreTeam):
+class _TimeFromStart(ScoreFollower):
     def trigger(self, t: int, a: int) -> float:
         return super().trigger(t, a) * t / (t - self.agents[a].t_last)
 
 
-class _GainFromStart(ScoreTeam):
+class _GainFromStart(ScoreFollower):
     last_download = 0
 
     def build(self, arms: list[Array], settings: Json) -> None:
@@ -117,22 +119,22 @@ class _GainFromStart(ScoreTeam):
         self.last_download = t
 
 
-class _AtLeastD(ScoreTeam):
+class _AtLeastD(ScoreFollower):
     def asks(self, t: int, a: int) -> bool:
         return self.trigger(t, a) >= self.D
 
 
-class _AllMustAsk(ScoreTeam):
-    def decider(self, t: int, players: list[Entry]) -> Entry:
-        return min(players, key=lambda entry: self.trigger(t, entry.agent))
+class _AllMustAsk(ScoreFollower):
+    def decider(self, t: int, players: list[Turn]) -> Turn:
+        return min(players, key=lambda turn: self.trigger(t, turn.agent))
 
 
-class _OnlyAskersUpload(ScoreTeam):
+class _OnlyAskersUpload(ScoreFollower):
     def sync(self, t: int, uploaders: list[int]) -> None:
         super().sync(t, [a for a in uploaders if self.asks(t, a)] or uploaders)
 
 
-class _OnlyAskersSync(ScoreTeam):
+class _OnlyAskersSync(ScoreFollower):
     def sync(self, t: int, uploaders: list[int]) -> None:
         askers = [self.agents[a] for a in uploaders if self.asks(t, a)]
         if askers:
@@ -141,16 +143,16 @@ class _OnlyAskersSync(ScoreTeam):
             agent.download(t, message)
 
 
-class _MidRound(ScoreTeam):
+class _MidRound(ScoreFollower):
     last_sync = 0
 
-    def learn(self, t: int, entry: Entry) -> None:
-        super().learn(t, entry)
-        if self.asks(t, entry.agent):
+    def learn(self, t: int, turn: Turn) -> None:
+        super().learn(t, turn)
+        if self.asks(t, turn.agent):
             self.sync(t, list(range(len(self.agents))))
             self.last_sync = t
 
-    def end_round(self, t: int, players: list[Entry]) -> None:
+    def end_round(self, t: int, players: list[Turn]) -> None:
         synced = self.last_sync == t
         check = Check(players[0], Moment.SYNCING, "synced", math.inf, 0, synced, None)
         self.checks.append(check._replace(got=logged_sync(players)))
@@ -164,13 +166,13 @@ class _MidRoundStaleAtLeastD(_AtLeastD, _MidRoundAndStale):
     pass
 
 
-class _ServerForgets(ScoreTeam):
+class _ServerForgets(ScoreFollower):
     def sync(self, t: int, uploaders: list[int]) -> None:
         self.server = fast.Server(self.d)
         super().sync(t, uploaders)
 
 
-class _ServerAverages(ScoreTeam):
+class _ServerAverages(ScoreFollower):
     def sync(self, t: int, uploaders: list[int]) -> None:
         uploads = [self.agents[a].upload() for a in uploaders]
         W = sum(np.asarray(upload.W_new) for upload in uploads) / len(uploads)
@@ -180,8 +182,8 @@ class _ServerAverages(ScoreTeam):
             agent.download(t, message)
 
 
-def _score(name: str, wrong: Callable[[float, int], float]) -> type[Team]:
-    return _with_setting(ScoreTeam, name, wrong)
+def _score(name: str, wrong: Callable[[float, int], float]) -> type[Follower]:
+    return _with_setting(ScoreFollower, name, wrong)
 
 
 _STALE = "V⁻¹ and θ are not recomputed after a sync"
@@ -226,44 +228,44 @@ COMBINED = {
 # ---- FedPOB-Pref -------------------------------------------------------------------------------
 
 
-class _FirstByLocalModel(DuelTeam):
+class _FirstByLocalModel(DuelFollower):
     def means(self, a: int) -> Array:
         return self.agents[a].u @ self.agents[a].theta_a
 
 
-class _ConstantBeta(DuelTeam):
+class _ConstantBeta(DuelFollower):
     def bounds(self, t: int, a: int, first: int) -> Array:
         return super().bounds(1, a, first)
 
 
-class _BetaOneRoundLate(DuelTeam):
+class _BetaOneRoundLate(DuelFollower):
     def bounds(self, t: int, a: int, first: int) -> Array:
         return super().bounds(t - 1, a, first)
 
 
-class _OutcomeFlipped(DuelTeam):
-    def learn(self, t: int, entry: Entry) -> None:
-        super().learn(t, entry._replace(feedback=1 - entry.feedback))
+class _OutcomeFlipped(DuelFollower):
+    def learn(self, t: int, turn: Turn) -> None:
+        super().learn(t, turn._replace(feedback=1 - turn.feedback))
 
 
-class _PlainMean(DuelTeam):
+class _PlainMean(DuelFollower):
     def aggregate(self, uploads: list[Any]) -> Any:
         return super().aggregate([m._replace(grad_L=0 * m.grad_L) for m in uploads])
 
 
-class _TimesLambda(DuelTeam):
+class _TimesLambda(DuelFollower):
     def aggregate(self, uploads: list[Any]) -> Any:
         factor = self.server.lam**2
         return super().aggregate([m._replace(grad_L=factor * m.grad_L) for m in uploads])
 
 
-class _DuelServerForgets(DuelTeam):
+class _DuelServerForgets(DuelFollower):
     def aggregate(self, uploads: list[Any]) -> Any:
         return fast.PrefServer(len(uploads[0].theta_a), lam=self.server.lam).aggregate(uploads)
 
 
-def _duel(name: str, wrong: Callable[[Any, int], Any]) -> type[Team]:
-    return _with_setting(DuelTeam, name, wrong)
+def _duel(name: str, wrong: Callable[[Any, int], Any]) -> type[Follower]:
+    return _with_setting(DuelFollower, name, wrong)
 
 
 _DUEL_MISTAKES = [
@@ -282,29 +284,29 @@ _DUEL_MISTAKES = [
 # ---- FedOne ------------------------------------------------------------------------------------
 
 
-class _DividesByI(TokenTeam):
-    def gradient(self, entry: Entry) -> Array:
-        samples = len(entry.feedback)
-        return super().gradient(entry) * (samples - 1) / samples
+class _DividesByI(TokenFollower):
+    def gradient(self, turn: Turn) -> Array:
+        samples = len(turn.feedback)
+        return super().gradient(turn) * (samples - 1) / samples
 
 
-class _Ascent(TokenTeam):
-    def gradient(self, entry: Entry) -> Array:
-        return -super().gradient(entry)
+class _Ascent(TokenFollower):
+    def gradient(self, turn: Turn) -> Array:
+        return -super().gradient(turn)
 
 
-class _IdleClientsCount(TokenTeam):
+class _IdleClientsCount(TokenFollower):
     def aggregate(self, uploads: list[Array]) -> Array:
         idle = self.log.settings["agents"] - len(uploads)
         return np.asarray((sum(uploads) + idle * self.alpha) / (len(uploads) + idle))
 
 
-class _DividesByN(TokenTeam):
+class _DividesByN(TokenFollower):
     def aggregate(self, uploads: list[Array]) -> Array:
         return np.asarray(sum(uploads) / self.log.settings["agents"])
 
 
-class _LastUploadWins(TokenTeam):
+class _LastUploadWins(TokenFollower):
     def aggregate(self, uploads: list[Array]) -> Array:
         return uploads[-1]
 

@@ -37,7 +37,7 @@ _FIRST_LINE = {"format", "algorithm", "precision", "readings", "arms", "agents",
 _OTHER_LINES = {"t", "agent", "choice", "feedback", "synced", "state", "noise"}
 
 
-class Entry(NamedTuple):
+class Turn(NamedTuple):
     """One agent's round."""
 
     line: int
@@ -57,7 +57,7 @@ class Log(NamedTuple):
     readings: dict[str, tuple[Any, ...]]  # the values that each may have in this log
     precision: str | None
     arms: list[Array]  # by agent; FedOne has none
-    rounds: list[list[Entry]]  # round 1 first, each in the order of its agents
+    rounds: list[list[Turn]]  # round 1 first, each in the order of its agents
     ignored: frozenset[str] = frozenset()  # fields that mean nothing to us
 
 
@@ -87,22 +87,22 @@ def read_log(source: Source) -> Log:
         log = _header(name, header)
         if len(lines) == 1:
             raise ValueError("no round follows the settings")
-    entries = []
+    turns = []
     ignored = {key for key, value in header.items() if value is not None}
     ignored -= _FIRST_LINE | log.settings.keys()
     for number, text in lines[1:]:
         with _at_line(name, number):
             line = _parsed(text)
-            entries.append(_entry(log, number, line))
+            turns.append(_entry(log, number, line))
         ignored |= line.keys() - _OTHER_LINES
-        ignored |= entries[-1].state.keys() - STATE[log.algorithm].keys()
+        ignored |= turns[-1].state.keys() - STATE[log.algorithm].keys()
 
-    rounds = _in_rounds(name, entries)
-    agents = log.settings["agents"] or 1 + max(entry.agent for entry in entries)
+    rounds = _in_rounds(name, turns)
+    agents = log.settings["agents"] or 1 + max(turn.agent for turn in turns)
     settings = {**log.settings, "agents": agents}
     log = log._replace(rounds=rounds, settings=settings, ignored=frozenset(ignored))
     if log.algorithm == "fedone":
-        return log._replace(readings=_laws(log, entries))
+        return log._replace(readings=_laws(log, turns))
     _check_nobody_is_missing(name, rounds, agents)
     return log._replace(arms=log.arms * agents) if len(log.arms) == 1 else log
 
@@ -297,7 +297,7 @@ def _loaded(value: Any, folder: Path) -> Any:
 # ---- The other lines ---------------------------------------------------------------------------
 
 
-def _entry(log: Log, number: int, line: Json) -> Entry:
+def _entry(log: Log, number: int, line: Json) -> Turn:
     if "format" in line and "t" not in line:
         raise ValueError("a second run starts here; give each run a file of its own")
     t = _count(line, "t", 0)
@@ -320,7 +320,7 @@ def _entry(log: Log, number: int, line: Json) -> Entry:
     state = {name: value for name, value in state.items() if value is not None}
     for name in state.keys() & STATE[log.algorithm].keys():
         state[name] = _state_value(log, agent, name, state[name])
-    return Entry(number, t, agent, choice, feedback, synced, state, noise)
+    return Turn(number, t, agent, choice, feedback, synced, state, noise)
 
 
 def _state_value(log: Log, agent: int, name: str, value: Any) -> Array:
@@ -361,47 +361,47 @@ def _play(log: Log, agent: int, choice: Any, feedback: Any) -> tuple[Any, Any]:
     return check_duel((_whole(first), _whole(second)), feedback or 0, n), feedback
 
 
-def _in_rounds(name: str, entries: list[Entry]) -> list[list[Entry]]:
-    """The entries by round, in whatever order they were written. Rounds count from 0 or 1."""
-    rounds: list[list[Entry]] = []
-    for entry in sorted(entries, key=lambda entry: (entry.t, entry.agent)):
+def _in_rounds(name: str, turns: list[Turn]) -> list[list[Turn]]:
+    """The turns by round, in whatever order they were written. Rounds count from 0 or 1."""
+    rounds: list[list[Turn]] = []
+    for turn in sorted(turns, key=lambda turn: (turn.t, turn.agent)):
         previous = rounds[-1][-1] if rounds else None
         expected = previous.t + 1 if previous else 1
-        with _at_line(name, entry.line):
-            if entry.t > expected:
-                raise ValueError(f"this is round {entry.t}, but no line has round {expected}")
-            if previous and (previous.t, previous.agent) == (entry.t, entry.agent):
+        with _at_line(name, turn.line):
+            if turn.t > expected:
+                raise ValueError(f"this is round {turn.t}, but no line has round {expected}")
+            if previous and (previous.t, previous.agent) == (turn.t, turn.agent):
                 raise ValueError(f"line {previous.line} has the same round and agent")
-        if previous is None or entry.t > previous.t:
+        if previous is None or turn.t > previous.t:
             rounds.append([])
-        rounds[-1].append(entry)
+        rounds[-1].append(turn)
     return rounds
 
 
-def _check_nobody_is_missing(name: str, rounds: list[list[Entry]], agents: int) -> None:
+def _check_nobody_is_missing(name: str, rounds: list[list[Turn]], agents: int) -> None:
     """A lost line would spoil all that follows. Only the last of several rounds may be partial."""
-    for entries in rounds[:-1] or rounds:
-        if len(entries) < agents:
-            present = {entry.agent for entry in entries}
+    for turns in rounds[:-1] or rounds:
+        if len(turns) < agents:
+            present = {turn.agent for turn in turns}
             missing = next(a for a in range(agents) if a not in present)
             advice = 'agents count from 0, and one that sits out logs "feedback": null'
-            with _at_line(name, entries[0].line):
-                raise ValueError(f"round {entries[0].t} has no line for agent {missing} ({advice})")
+            with _at_line(name, turns[0].line):
+                raise ValueError(f"round {turns[0].t} has no line for agent {missing} ({advice})")
 
 
-def _laws(log: Log, entries: list[Entry]) -> dict[str, tuple[Any, ...]]:
+def _laws(log: Log, turns: list[Turn]) -> dict[str, tuple[Any, ...]]:
     """FedOne's readings, without the law that the noise or a missing τ rules out."""
     laws = log.readings["law"]
     samples = log.settings["samples"]
     matrices = {"softmax": samples, "relaxed": samples + 1}
-    for entry in entries:
-        if entry.noise is None:
+    for turn in turns:
+        if turn.noise is None:
             continue
         wanted = " or ".join(f"{matrices[law]} under the {law} law" for law in laws)
-        laws = tuple(law for law in laws if matrices[law] == len(entry.noise))
+        laws = tuple(law for law in laws if matrices[law] == len(turn.noise))
         if not laws:
-            with _at_line(log.name, entry.line):
-                raise ValueError(f"noise has {len(entry.noise)} matrices, but needs {wanted}")
+            with _at_line(log.name, turn.line):
+                raise ValueError(f"noise has {len(turn.noise)} matrices, but needs {wanted}")
     if "tau" not in log.settings:
         laws = laws[:1]
     return {**log.readings, "law": laws}

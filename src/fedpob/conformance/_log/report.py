@@ -10,44 +10,18 @@ import numpy as np
 
 from fedpob._base.writing import printable
 from fedpob.adapter._protocol import Json, plain
+from fedpob.conformance._lines import MADE_BY, line_name
+from fedpob.conformance._log.followers import CHOICES, Check, Moment, last_decimal
 from fedpob.conformance._log.mistakes import Mistake
 from fedpob.conformance._log.reader import Log
-from fedpob.conformance._log.teams import CHOICES, Check, Moment, last_decimal
-
-# The line that makes each value.
-_LINES = {
-    "fedpob": {
-        "V": "Alg. 1, line 3",
-        "theta": "Alg. 1, line 4",
-        **dict.fromkeys(("ucb", "choice"), "Alg. 1, line 5"),
-        **dict.fromkeys(("W_new", "b_new"), "Alg. 1, line 7"),
-        **dict.fromkeys(("trigger_value", "synced"), "Alg. 1, line 8"),
-        **dict.fromkeys(("V_last", "t_last"), "Alg. 1, line 12"),
-        **dict.fromkeys(("W_sync", "b_sync"), "Alg. 2, line 4"),
-    },
-    "fedpob-pref": {
-        "first": "Alg. 3, line 3",
-        **dict.fromkeys(("ucb", "second"), "Alg. 3, line 4"),
-        "theta_a": "Alg. 3, line 6",
-        "grad_L": "Alg. 3, line 7",
-        "W_new": "Alg. 3, line 8",
-        "theta": "Alg. 4, line 2",
-        "W_sync": "Alg. 4, line 3",
-    },
-    "fedone": {
-        **dict.fromkeys(("choice", "tokens"), "FedOne, step 2"),
-        "g": "FedOne, step 3",
-        "alpha": "FedOne, step 4",
-    },
-}
 
 
-class Tally(TypedDict):
+class Agreement(TypedDict):
     agree: int
     of: int
 
 
-class Failure(TypedDict):
+class Mismatch(TypedDict):
     round: int
     agent: int
     log_line: int
@@ -57,7 +31,7 @@ class Failure(TypedDict):
     gap: float | None  # None if it is not a finite number
     expected: Any
     got: Any
-    later: dict[str, Tally]  # the choices, and the logged syncs, that follow
+    later: dict[str, Agreement]  # the choices, and the logged syncs, that follow
     mistakes: list[str]
     matches: Json | None
 
@@ -69,8 +43,8 @@ class LogReport(TypedDict):
     agents: int
     rounds: int
     readings: Json
-    compared: dict[str, Tally]
-    failures: list[Failure]
+    compared: dict[str, Agreement]
+    failures: list[Mismatch]
     untested: NotRequired[list[str]]
     notes: list[str]
 
@@ -92,11 +66,13 @@ def failed(
     first = next(i for i, check in enumerate(checks) if not check.agrees())
     check = checks[first]
     later = [each for each in checks if each.place() > check.place()]
-    lines = [mistake.line for mistake in mistakes] or [_LINES[log.algorithm][check.field]]
-    failure: Failure = {
-        "round": check.entry.t,
-        "agent": check.entry.agent,
-        "log_line": check.entry.line,
+    lines = [mistake.line for mistake in mistakes] or [
+        line_name(MADE_BY[log.algorithm][check.field])
+    ]
+    failure: Mismatch = {
+        "round": check.turn.t,
+        "agent": check.turn.agent,
+        "log_line": check.turn.line,
         "field": check.field,
         "lines": list(dict.fromkeys(lines)),
         "message": _message(log, check),
@@ -135,11 +111,11 @@ def _report(log: Log, checks: list[Check], readings: Json) -> LogReport:
     }
 
 
-def _tallies(checks: Sequence[Check]) -> dict[str, Tally]:
+def _tallies(checks: Sequence[Check]) -> dict[str, Agreement]:
     """A duel's two prompts count as one choice, and a sync counts only if it was logged."""
     agrees: dict[str, dict[Any, bool]] = {"choices": {}, "syncs": {}, "values": {}}
     for check in checks:
-        line = check.entry.line
+        line = check.turn.line
         if check.field in CHOICES:
             agrees["choices"][line] = agrees["choices"].get(line, True) and check.agrees()
         elif check.field != "synced":
@@ -189,15 +165,15 @@ def _near_misses(checks: Sequence[Check]) -> list[str]:
     if not near:
         return []
     size = f"up to {max(check.gap for check in near):.1g} below the maximum"
-    where = f"round {near[0].entry.t}, agent {near[0].entry.agent}"
+    where = f"round {near[0].turn.t}, agent {near[0].turn.agent}"
     return [f"{len(near)} choice(s), from {where}, are {size}; that is taken for rounding"]
 
 
 def _split_round(log: Log) -> int | None:
     """The first round whose lines disagree about the sync."""
-    for entries in log.rounds if log.algorithm == "fedpob" else []:
-        if {True, False} <= {entry.synced for entry in entries}:
-            return entries[0].t
+    for turns in log.rounds if log.algorithm == "fedpob" else []:
+        if {True, False} <= {turn.synced for turn in turns}:
+            return turns[0].t
     return None
 
 
@@ -208,7 +184,7 @@ def _hints(log: Log, checks: list[Check], readings: Json) -> list[str]:
         hints.append('AdamW magnifies rounding: from float32 code, log "state": {"g": ...} too')
     if split := _split_round(log):
         hints.append(f"in round {split} only some agents say that they synced, but all must")
-    feedback = np.array([c.entry.feedback for c in checks if c.entry.feedback is not None])
+    feedback = np.array([c.turn.feedback for c in checks if c.turn.feedback is not None])
     step = last_decimal(feedback, fewest=1)
     if all(check.gap < step for check in checks if not check.agrees()):
         hints.append(f"every error is below {step:g}: if the feedback was rounded, log it in full")
@@ -266,7 +242,7 @@ def log_text(report: LogReport) -> str:
     return printable("\n".join(out))
 
 
-def _failure_rows(failure: Failure) -> list[str]:
+def _failure_rows(failure: Mismatch) -> list[str]:
     place = f"round {failure['round']}, agent {failure['agent']}"
     out = [f"MISMATCH in {place} (line {failure['log_line']} of the log)"]
     out += _rows("why", [failure["message"]])
@@ -279,7 +255,7 @@ def _failure_rows(failure: Failure) -> list[str]:
     return [*out, *_rows("later", [_tally_text(failure["later"])]), ""]
 
 
-def _tally_text(tallies: dict[str, Tally]) -> str:
+def _tally_text(tallies: dict[str, Agreement]) -> str:
     names = {"choices": "choices", "syncs": "sync decisions", "values": "logged values"}
     counts = [f"{n['agree']} of {n['of']} {names[kind]}" for kind, n in tallies.items() if n["of"]]
     return f"{', '.join(counts)} agree" if counts else "nothing follows"

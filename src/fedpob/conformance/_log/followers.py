@@ -1,4 +1,4 @@
-"""Teams that follow a log: they play the logged choices, and compare them with their own.
+"""Followers of a log: they play the logged choices, and compare them with their own.
 
 The agents are those of `fedpob.fast`, which make the decisions of `fedpob.py` in far less time.
 Each step is a method of its own, so that `mistakes.py` can get one step wrong.
@@ -14,7 +14,7 @@ from scipy.special import log_softmax, logsumexp
 
 from fedpob import Array, fast, fedone
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._log.reader import Entry, Log
+from fedpob.conformance._log.reader import Log, Turn
 
 CHOICES = ("choice", "first", "second", "tokens")
 EVIDENCE = math.log(1e9)  # the odds against FedOne's law at which we reject it
@@ -30,7 +30,7 @@ class Moment(IntEnum):
 class Check(NamedTuple):
     """One comparison of the log with the algorithm."""
 
-    entry: Entry
+    turn: Turn
     moment: Moment
     field: str
     gap: float  # how far the log is off; for a sync, how far line 8 is from D
@@ -44,7 +44,7 @@ class Check(NamedTuple):
         return self.gap <= self.allowed
 
     def place(self) -> tuple[int, int, int]:
-        return self.entry.t, self.moment, self.entry.agent
+        return self.turn.t, self.moment, self.turn.agent
 
 
 class Tolerance(NamedTuple):
@@ -63,7 +63,7 @@ def last_decimal(values: Array, fewest: int) -> float:
     return 0.0
 
 
-class Team:
+class Follower:
     """`flips` are rounds, too close to call and not logged, in which to sync the other way."""
 
     def __init__(
@@ -77,16 +77,16 @@ class Team:
         self.closest: dict[tuple[int, str], Check] = {}  # this round's state, by agent and name
         self.build(log.arms, {k: v for k, v in log.settings.items() if k != "agents"})
 
-    def play(self, t: int, entries: list[Entry]) -> list[Check]:
+    def play(self, t: int, turns: list[Turn]) -> list[Check]:
         """Round t. The checks come in the order in which the algorithm makes their values."""
         self.checks = []
         self.closest = {}
-        for entry in entries:
-            if entry.choice is not None:
-                self.choose(t, entry)
-            if entry.feedback is not None:
-                self.learn(t, entry)
-        players = [entry for entry in entries if entry.feedback is not None]
+        for turn in turns:
+            if turn.choice is not None:
+                self.choose(t, turn)
+            if turn.feedback is not None:
+                self.learn(t, turn)
+        players = [turn for turn in turns if turn.feedback is not None]
         if players:
             self.end_round(t, players)
         return sorted([*self.closest.values(), *self.checks], key=Check.place)
@@ -94,34 +94,34 @@ class Team:
     def build(self, arms: list[Array], settings: Json) -> None:
         raise NotImplementedError
 
-    def choose(self, t: int, entry: Entry) -> None:
+    def choose(self, t: int, turn: Turn) -> None:
         raise NotImplementedError
 
-    def learn(self, t: int, entry: Entry) -> None:
+    def learn(self, t: int, turn: Turn) -> None:
         raise NotImplementedError
 
-    def end_round(self, t: int, players: list[Entry]) -> None:
+    def end_round(self, t: int, players: list[Turn]) -> None:
         raise NotImplementedError
 
-    def choice_check(self, entry: Entry, field: str, values: Array, row: int) -> Check:
+    def choice_check(self, turn: Turn, field: str, values: Array, row: int) -> Check:
         """How far the value of the chosen row is from the maximum. Rows at -inf are barred."""
         best = int(values.argmax())
         gap = float(values[best] - values[row])
         allowed = self.tolerance.at(float(np.abs(values[values > -np.inf]).max()))
-        return Check(entry, Moment.CHOOSING, field, gap, allowed, best, row)
+        return Check(turn, Moment.CHOOSING, field, gap, allowed, best, row)
 
-    def compare(self, entry: Entry, moment: Moment, state: Mapping[str, Callable[[], Any]]) -> None:
+    def compare(self, turn: Turn, moment: Moment, state: Mapping[str, Callable[[], Any]]) -> None:
         """Compare the logged state. It may be from any moment of its round: the closest counts."""
         for name, value in state.items():
-            earlier = self.closest.get((entry.agent, name))
-            if name not in entry.state or (earlier and earlier.agrees()):
+            earlier = self.closest.get((turn.agent, name))
+            if name not in turn.state or (earlier and earlier.agrees()):
                 continue
-            check = self.state_check(entry, moment, name, np.asarray(value(), dtype=float))
+            check = self.state_check(turn, moment, name, np.asarray(value(), dtype=float))
             if earlier is None or check.gap < earlier.gap:
-                self.closest[entry.agent, name] = check
+                self.closest[turn.agent, name] = check
 
-    def state_check(self, entry: Entry, moment: Moment, name: str, expected: Array) -> Check:
-        got = entry.state[name]
+    def state_check(self, turn: Turn, moment: Moment, name: str, expected: Array) -> Check:
+        got = turn.state[name]
         if name == "ucb":  # a script may have barred rows in place
             got = np.where(got == -np.inf, expected, got)
 
@@ -131,10 +131,10 @@ class Team:
         size = float(np.abs(expected).max())
         allowed = (self.tolerance.arithmetic + self.tolerance.rounding) * (1 + size)
         allowed += last_decimal(got, fewest=2) / 2
-        return Check(entry, moment, name, gap, allowed, expected, got)
+        return Check(turn, moment, name, gap, allowed, expected, got)
 
 
-class ScoreTeam(Team):
+class ScoreFollower(Follower):
     """FedPOB: Algorithms 1 and 2."""
 
     def build(self, arms: list[Array], settings: Json) -> None:
@@ -147,20 +147,20 @@ class ScoreTeam(Team):
         mean, bonus = self.agents[a].ucb()
         return mean + bonus
 
-    def choose(self, t: int, entry: Entry) -> None:
-        agent = self.agents[entry.agent]
-        bounds = self.bounds(entry.agent)
-        logged = bounds if np.ndim(entry.state.get("ucb", 0)) else bounds[entry.choice]
-        self.compare(entry, Moment.CHOOSING, {**self.state(entry.agent), "ucb": lambda: logged})
+    def choose(self, t: int, turn: Turn) -> None:
+        agent = self.agents[turn.agent]
+        bounds = self.bounds(turn.agent)
+        logged = bounds if np.ndim(turn.state.get("ucb", 0)) else bounds[turn.choice]
+        self.compare(turn, Moment.CHOOSING, {**self.state(turn.agent), "ucb": lambda: logged})
         if not agent.repeats and not agent.played.all():
             bounds = np.where(agent.played, -np.inf, bounds)
-        self.checks.append(self.choice_check(entry, "choice", bounds, entry.choice))
+        self.checks.append(self.choice_check(turn, "choice", bounds, turn.choice))
 
-    def learn(self, t: int, entry: Entry) -> None:
-        a = entry.agent
-        self.agents[a].observe(t, entry.choice, entry.feedback)
+    def learn(self, t: int, turn: Turn) -> None:
+        a = turn.agent
+        self.agents[a].observe(t, turn.choice, turn.feedback)
         state = {**self.state(a), **self.buffers(a), "trigger_value": lambda: self.trigger(t, a)}
-        self.compare(entry, Moment.LEARNING, state)
+        self.compare(turn, Moment.LEARNING, state)
         check = self.closest.get((a, "trigger_value"))
         if check:
             allowed = check.allowed + self.slack(t, a)
@@ -178,29 +178,29 @@ class ScoreTeam(Team):
         per_round = self.tolerance.at(math.sqrt(self.d))
         return (t - agent.t_last) * per_round + self.tolerance.at(abs(agent.trigger_value))
 
-    def decider(self, t: int, players: list[Entry]) -> Entry:
+    def decider(self, t: int, players: list[Turn]) -> Turn:
         """The agent on whom the sync depends: one request is enough, so the keenest."""
-        return max(players, key=lambda entry: self.trigger(t, entry.agent))
+        return max(players, key=lambda turn: self.trigger(t, turn.agent))
 
     def asks(self, t: int, a: int) -> bool:
         return self.trigger(t, a) > self.D
 
-    def end_round(self, t: int, players: list[Entry]) -> None:
-        entry = self.decider(t, players)
-        asked = self.asks(t, entry.agent)
+    def end_round(self, t: int, players: list[Turn]) -> None:
+        turn = self.decider(t, players)
+        asked = self.asks(t, turn.agent)
         logged = logged_sync(players)
-        distance = abs(self.trigger(t, entry.agent) - self.D)
-        slack = self.slack(t, entry.agent) or -1.0  # without slack, even a tie has one answer
-        self.checks.append(Check(entry, Moment.SYNCING, "synced", distance, slack, asked, logged))
+        distance = abs(self.trigger(t, turn.agent) - self.D)
+        slack = self.slack(t, turn.agent) or -1.0  # without slack, even a tie has one answer
+        self.checks.append(Check(turn, Moment.SYNCING, "synced", distance, slack, asked, logged))
 
         synced = logged
         if synced is None:
-            synced = asked != (entry.t in self.flips)
+            synced = asked != (turn.t in self.flips)
         if synced:
-            self.sync(t, [entry.agent for entry in players])
-        for entry in players:
-            state = {**self.state(entry.agent), **self.buffers(entry.agent)}
-            self.compare(entry, Moment.SYNCED, state)
+            self.sync(t, [turn.agent for turn in players])
+        for turn in players:
+            state = {**self.state(turn.agent), **self.buffers(turn.agent)}
+            self.compare(turn, Moment.SYNCED, state)
 
     def sync(self, t: int, uploaders: list[int]) -> None:
         message = self.server.aggregate([self.agents[a].upload() for a in uploaders])
@@ -227,13 +227,13 @@ class ScoreTeam(Team):
         return agent.lam * np.eye(self.d) + np.asarray(agent.W_sync, dtype=np.float64)
 
 
-def logged_sync(entries: list[Entry]) -> bool | None:
+def logged_sync(turns: list[Turn]) -> bool | None:
     """Whether any line of the round says that it synced; None if none says."""
-    said = [entry.synced for entry in entries if entry.synced is not None]
+    said = [turn.synced for turn in turns if turn.synced is not None]
     return any(said) if said else None
 
 
-class DuelTeam(Team):
+class DuelFollower(Follower):
     """FedPOB-Pref: Algorithms 3 and 4."""
 
     def build(self, arms: list[Array], settings: Json) -> None:
@@ -248,43 +248,43 @@ class DuelTeam(Team):
         advantage, bonus = self.agents[a].ucb(t, first)
         return advantage + bonus
 
-    def choose(self, t: int, entry: Entry) -> None:
-        a = entry.agent
-        first, second = entry.choice
+    def choose(self, t: int, turn: Turn) -> None:
+        a = turn.agent
+        first, second = turn.choice
         bounds = self.bounds(t, a, first)
-        logged = bounds if np.ndim(entry.state.get("ucb", 0)) else bounds[second]
-        self.compare(entry, Moment.CHOOSING, {**self.state(a), "ucb": lambda: logged})
+        logged = bounds if np.ndim(turn.state.get("ucb", 0)) else bounds[second]
+        self.compare(turn, Moment.CHOOSING, {**self.state(a), "ucb": lambda: logged})
         if not self.agents[a].self_duels and len(bounds) > 1:
             bounds = np.where(np.arange(len(bounds)) == first, -np.inf, bounds)
-        self.checks.append(self.choice_check(entry, "first", self.means(a), first))
-        self.checks.append(self.choice_check(entry, "second", bounds, second))
+        self.checks.append(self.choice_check(turn, "first", self.means(a), first))
+        self.checks.append(self.choice_check(turn, "second", bounds, second))
 
-    def learn(self, t: int, entry: Entry) -> None:
-        agent = self.agents[entry.agent]
-        agent.observe(t, entry.choice, entry.feedback)
+    def learn(self, t: int, turn: Turn) -> None:
+        agent = self.agents[turn.agent]
+        agent.observe(t, turn.choice, turn.feedback)
         state = {
             "theta_a": lambda: agent.theta_a,
             "grad_L": lambda: agent.grad_L,
             "W_new": lambda: agent.W_new,
         }
-        self.compare(entry, Moment.LEARNING, state)
+        self.compare(turn, Moment.LEARNING, state)
 
     def aggregate(self, uploads: list[Any]) -> Any:
         return self.server.aggregate(uploads)
 
-    def end_round(self, t: int, players: list[Entry]) -> None:
-        message = self.aggregate([self.agents[entry.agent].upload() for entry in players])
+    def end_round(self, t: int, players: list[Turn]) -> None:
+        message = self.aggregate([self.agents[turn.agent].upload() for turn in players])
         for agent in self.agents:
             agent.download(t, message)
-        for entry in players:
-            self.compare(entry, Moment.SYNCED, self.state(entry.agent))
+        for turn in players:
+            self.compare(turn, Moment.SYNCED, self.state(turn.agent))
 
     def state(self, a: int) -> dict[str, Callable[[], Any]]:
         agent = self.agents[a]
         return {"theta": lambda: agent.theta, "W_sync": lambda: agent.W_sync}
 
 
-class TokenTeam(Team):
+class TokenFollower(Follower):
     """FedOne. α follows from the tokens and losses alone: P cancels in step 3."""
 
     def build(self, arms: list[Array], settings: Json) -> None:
@@ -299,29 +299,29 @@ class TokenTeam(Team):
     def weights(self) -> Array:
         return np.maximum(self.alpha, 1e-15) if self.relaxed else self.alpha
 
-    def logits(self, entry: Entry) -> Array:
+    def logits(self, turn: Turn) -> Array:
         if not self.relaxed:
             return self.alpha
-        G = np.zeros_like(self.alpha) if entry.noise is None else entry.noise[-1]
+        G = np.zeros_like(self.alpha) if turn.noise is None else turn.noise[-1]
         return fedone.relax(self.weights(), G, self.settings["tau"])
 
-    def choose(self, t: int, entry: Entry) -> None:
-        self.compare(entry, Moment.CHOOSING, {"alpha": self.weights})
-        if entry.noise is not None:
-            values = self.logits(entry) + entry.noise[: len(entry.choice)]
-            chosen = np.take_along_axis(values, entry.choice[:, :, None], axis=2)[:, :, 0]
+    def choose(self, t: int, turn: Turn) -> None:
+        self.compare(turn, Moment.CHOOSING, {"alpha": self.weights})
+        if turn.noise is not None:
+            values = self.logits(turn) + turn.noise[: len(turn.choice)]
+            chosen = np.take_along_axis(values, turn.choice[:, :, None], axis=2)[:, :, 0]
             r, i = np.unravel_index((values.max(axis=2) - chosen).argmax(), chosen.shape)
-            self.checks.append(self.choice_check(entry, "choice", values[r, i], entry.choice[r, i]))
+            self.checks.append(self.choice_check(turn, "choice", values[r, i], turn.choice[r, i]))
         elif not self.relaxed:
-            self.test_law(entry)
+            self.test_law(turn)
 
-    def test_law(self, entry: Entry) -> None:
+    def test_law(self, turn: Turn) -> None:
         """Without the noise, weigh the tokens under softmax(α) against five rival laws.
 
         The odds are summed over every line at which a rival could have taken over (Shiryaev and
         Roberts), so a correct line raises a false alarm with a chance below 5 in 10⁹.
         """
-        tokens = entry.choice
+        tokens = turn.choice
         places = np.arange(tokens.shape[1])
 
         def log_chance(scale: float) -> Array:
@@ -337,44 +337,48 @@ class TokenTeam(Team):
 
         self.log_odds = np.logaddexp(self.log_odds, 0) + ratios
         odds = float(logsumexp(self.log_odds))
-        self.checks.append(Check(entry, Moment.CHOOSING, "tokens", odds, EVIDENCE, None, tokens))
+        self.checks.append(Check(turn, Moment.CHOOSING, "tokens", odds, EVIDENCE, None, tokens))
         if odds > EVIDENCE:
             self.log_odds[:] = -np.inf  # later lines are judged afresh
 
-    def gradient(self, entry: Entry) -> Array:
-        g = fedone.estimate(self.logits(entry), entry.choice, entry.feedback)
+    def gradient(self, turn: Turn) -> Array:
+        g = fedone.estimate(self.logits(turn), turn.choice, turn.feedback)
         if self.relaxed:
             g = g / (self.settings["tau"] * self.weights())
         return g
 
-    def learn(self, t: int, entry: Entry) -> None:
-        g = self.gradient(entry)
+    def learn(self, t: int, turn: Turn) -> None:
+        g = self.gradient(turn)
         eta = self.settings["eta"]
         if self.readings["optimizer"] == "sgd":
             alpha = self.weights() - eta * g
         else:
-            alpha = self.adamw(entry, g)
+            alpha = self.adamw(turn, g)
         self.uploads.append(alpha)
-        self.compare(entry, Moment.LEARNING, {"g": lambda: g, "alpha": lambda: alpha})
+        self.compare(turn, Moment.LEARNING, {"g": lambda: g, "alpha": lambda: alpha})
 
-    def adamw(self, entry: Entry, g: Array) -> Array:
+    def adamw(self, turn: Turn, g: Array) -> Array:
         # Where ĝ should be 0, AdamW makes whole steps of float32's rounding. So take the log's ĝ.
-        if "g" in entry.state and self.state_check(entry, Moment.LEARNING, "g", g).agrees():
-            g = entry.state["g"]
-        moments = self.moments.get(entry.agent, fedone.Moments(0, 0 * g, 0 * g))
+        if "g" in turn.state and self.state_check(turn, Moment.LEARNING, "g", g).agrees():
+            g = turn.state["g"]
+        moments = self.moments.get(turn.agent, fedone.Moments(0, 0 * g, 0 * g))
         eta = self.settings["eta"]
         decay = self.settings["weight_decay"]
-        alpha, self.moments[entry.agent] = fedone.adamw(self.weights(), g, moments, eta, decay)
+        alpha, self.moments[turn.agent] = fedone.adamw(self.weights(), g, moments, eta, decay)
         return alpha
 
     def aggregate(self, uploads: list[Array]) -> Array:
         return np.asarray(np.mean(uploads, axis=0))
 
-    def end_round(self, t: int, players: list[Entry]) -> None:
+    def end_round(self, t: int, players: list[Turn]) -> None:
         self.alpha = self.aggregate(self.uploads)
         self.uploads = []
-        for entry in players:
-            self.compare(entry, Moment.SYNCED, {"alpha": lambda: self.alpha})
+        for turn in players:
+            self.compare(turn, Moment.SYNCED, {"alpha": lambda: self.alpha})
 
 
-TEAMS: dict[str, type[Team]] = {"fedpob": ScoreTeam, "fedpob-pref": DuelTeam, "fedone": TokenTeam}
+FOLLOWERS: dict[str, type[Follower]] = {
+    "fedpob": ScoreFollower,
+    "fedpob-pref": DuelFollower,
+    "fedone": TokenFollower,
+}
