@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from regret_runs import Job, Runs, Trial, subset
+from regret_runs import Runs, SeededTable, Trial, subset
 from threadpoolctl import threadpool_limits
 
 from fedpob import Array, experiments, plots
@@ -49,11 +49,13 @@ class Bench:
         self.data = data
         self.out = out
         self.tables = experiments.load_tables([data / "multi-prompt"])
-        self.every_seed = [Job(table, seed) for seed in range(seeds) for table in self.tables]
-        self.one_seed = [Job(table, i % seeds) for i, table in enumerate(self.tables)]
+        self.every_seed = [
+            SeededTable(table, seed) for seed in range(seeds) for table in self.tables
+        ]
+        self.one_seed = [SeededTable(table, i % seeds) for i, table in enumerate(self.tables)]
         self.few = subset(self.tables, 2)
 
-    def runs(self, jobs: Sequence[Job], trial: Trial) -> Runs:
+    def runs(self, jobs: Sequence[SeededTable], trial: Trial) -> Runs:
         return Runs(self.out / "runs", jobs, trial)
 
 
@@ -114,7 +116,7 @@ def optuna(bench: Bench) -> None:
 
 
 def figure(bench: Bench) -> None:
-    def line(jobs: Sequence[Job], trial: Trial) -> plots.Line:
+    def line(jobs: Sequence[SeededTable], trial: Trial) -> plots.Line:
         runs = bench.runs(jobs, trial)
         budgets = range(3, trial.rounds + 1)
         points = [experiments.mean_and_error(runs.regret(b), runs.tasks) for b in budgets]
@@ -169,7 +171,7 @@ def _leave_tasks_out(
 
 
 def duel_ablations(bench: Bench) -> None:
-    jobs = [Job(table, 0) for table in bench.tables[::2]]
+    jobs = [SeededTable(table, 0) for table in bench.tables[::2]]
     rows = []
     cases: list[tuple[int, float | str]] = [(1, "apohf"), (1, 1.0), (10, "apohf"), (10, 1.0)]
     for agents, scale in cases:
@@ -225,7 +227,7 @@ def other_tasks(bench: Bench) -> None:
     rows = []
     for table in experiments.load_tables([bench.data / "ape-gpt35", BUNDLED_TABLES]):
         for agents, budget, seeds in [(1, 20, 20), (10, 10, 5)]:
-            jobs = [Job(table, seed) for seed in range(seeds)]
+            jobs = [SeededTable(table, seed) for seed in range(seeds)]
             trials = {
                 "Random": Trial("random", agents, budget),
                 "FedPOB": Trial("fedpob", agents, budget),

@@ -12,7 +12,7 @@ from fedpob import Array, experiments
 from fedpob.tasks import Table
 
 
-class Job(NamedTuple):
+class SeededTable(NamedTuple):
     table: Table
     seed: int
 
@@ -40,7 +40,7 @@ class Record(TypedDict):
 class Runs:
     """A trial, replayed on each job."""
 
-    def __init__(self, cache: Path, jobs: Sequence[Job], trial: Trial) -> None:
+    def __init__(self, cache: Path, jobs: Sequence[SeededTable], trial: Trial) -> None:
         words = [trial.method, trial.agents, trial.rounds, trial.scale]
         words += [f"{name}={value}" for name, value in sorted(trial.settings.items())]
         path = cache / ("_".join(map(str, words)) + ".jsonl")
@@ -98,10 +98,10 @@ def _measure_optuna(table: Table, seed: int, trial: Trial) -> Record:
     }
 
 
-def subset(tables: Sequence[Table], per_task: int) -> list[Job]:
+def subset(tables: Sequence[Table], per_task: int) -> list[SeededTable]:
     """A few tables of each task, the models taken in rotation, with seeds 0, 1, ..."""
     jobs = []
     for i, task in enumerate(sorted({table.task for table in tables})):
         own = [table for table in tables if table.task == task]
-        jobs += [Job(own[(3 * i + k) % len(own)], k % 5) for k in range(per_task)]
+        jobs += [SeededTable(own[(3 * i + k) % len(own)], k % 5) for k in range(per_task)]
     return jobs

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob import Array, experiments
-from fedpob.paper._store import Job, stored_runs
+from fedpob.paper._store import StudyJob, stored_runs
 from fedpob.paper._study import one_model
 from fedpob.tasks import Table
 
@@ -46,7 +46,7 @@ def regrets(sweep: Sweep, tables: Sequence[Table], seeds: int, out: Path, proces
     """The mean regret, by table and value."""
     duels = experiments.METHODS[sweep.method].query == "pair"
     jobs = [
-        Job(
+        StudyJob(
             table=table,
             method=sweep.method,
             agents=sweep.agents,

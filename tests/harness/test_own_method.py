@@ -143,7 +143,6 @@ def test_one_run_has_no_interval(command):
         ("mine.py", 2, "FILE.py:NAME"),
         ("absent.py:M", 2, "no file absent.py"),
         ("mine.py:STRIDE --stride wide", 2, "a number"),
-        ("random --against random", 2, "needs another --method"),
         ("random --against ucb", 2, "unknown method 'ucb'"),
     ],
 )

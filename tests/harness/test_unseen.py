@@ -130,3 +130,11 @@ def test_the_bundled_outcomes_agree_with_the_bundled_scores():
         assert table.prompts == scores[table.task].prompts
         assert table.outcomes.shape[1] == 100  # the validation examples, and then the test's
         np.testing.assert_allclose(table.outcomes[:, :50].mean(axis=1), scores[table.task].scores)
+
+
+@pytest.mark.parametrize("budget", ["--rounds 2", "--calls 100"])
+def test_a_method_against_itself_runs_with_a_notice(budget, tmp_path, capsys, caplog):
+    words = f"replay --method random --against random --seeds 1 {budget}".split()
+    assert cli.main([*words, "--out", str(tmp_path)]) == 0
+    assert "no other method to compare with random" in caplog.text
+    assert capsys.readouterr().out.count("\nrandom ") >= 1

@@ -6,9 +6,8 @@ import numpy as np
 
 from fedpob import experiments
 from fedpob._base.bundled import BUNDLED_TABLES
-from fedpob.cli._gains import save_figure, summary
-from fedpob.cli._replay_calls import calls_runs
-from fedpob.cli._summary import save_runs
+from fedpob.cli._replay import replay_runs
+from fedpob.cli._summary import of_gains, save_runs
 from fedpob.methods import Setup
 from fedpob.tasks import Table
 
@@ -25,10 +24,13 @@ def demo(parser: ArgumentParser) -> None:
 
     print("\nWhat a budget of LLM calls buys on the same tasks:", flush=True)
     args = parser.parse_args(_RACE.split())
-    runs = calls_runs(args)
+    runs = replay_runs(args)
     save_runs(runs, args.out)
-    print(f"\n{summary(runs)}\n")
-    print(f"Figure: {save_figure(runs, args.out)}")
+    summary = of_gains(runs)
+    figure = args.out / "replay.png"
+    summary.draw(figure)
+    print(f"\n{summary.sections[0]}\n")
+    print(f"Figure: {figure}")
     print(f"Same as: fedpob {_RACE}")
 
 

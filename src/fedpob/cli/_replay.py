@@ -1,27 +1,44 @@
-"""`fedpob replay`: run methods on tables of recorded scores."""
+"""`fedpob replay`: run methods on recorded scores or, with --calls, on recorded outcomes."""
 
+import logging
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from fedpob import experiments
-from fedpob._base.bundled import BUNDLED_TABLES
+from fedpob import experiments, unseen
+from fedpob._base.bundled import BUNDLED_OUTCOMES, BUNDLED_TABLES
 from fedpob._base.checks import check_integer
-from fedpob._harness.registry import settings_among
-from fedpob.cli import _replay_calls
-from fedpob.cli._against import compare, comparison_table
+from fedpob._base.workers import run_jobs
+from fedpob._harness.registry import named_method, settings_among
+from fedpob.cli import _summary
 from fedpob.cli._explain import explained
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._replay_log import check_loggable, save_log
 from fedpob.cli._settings import warn_of_unused
-from fedpob.cli._summary import save_figure, save_runs, summary
 from fedpob.cli._terminal import say_saved
-from fedpob.experiments import METHODS, Replay
+from fedpob.experiments import METHODS
+from fedpob.outcomes import OutcomeTable, find_outcomes
+from fedpob.tasks import Table
+from fedpob.unseen import VALIDATION_SIZE
 
+_log = logging.getLogger("fedpob")
+_ROUND_METHODS = ["fedpob", "random"]
+_CALL_METHODS = ["fedpob-race", "halving"]
+_SCORE_TABLE_FLAGS = {  # with their defaults
+    "rounds": 50,
+    "shared": 0.5,
+    "slices": 10,
+    "btl_scale": 1.0,
+    "prompt_column": None,
+    "explain": False,
+    "log": None,
+}
 _EXAMPLES = """
     fedpob replay scores.csv --method fedpob random --agents 1 3 10
     fedpob replay --method mine.py:METHOD --against fedpob
@@ -37,7 +54,7 @@ def add_command(command: Command) -> None:
     parser = command("replay", _replay, about, _EXAMPLES, methods)
     _add_run_flags(parser, methods)
     _add_table_flags(parser)
-    _replay_calls.add_flags(parser)
+    _add_call_flags(parser)
     _add_output_flags(parser)
 
 
@@ -84,6 +101,24 @@ def _add_table_flags(parser: ArgumentParser) -> None:
     add("--prompt-column", metavar="NAME", help="the column of prompts, if it has another name")
 
 
+def _add_call_flags(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("on outcome tables").add_argument
+    add(
+        "--calls",
+        nargs="+",
+        type=int,
+        metavar="N",
+        help="budgets in LLM calls for each agent; reports the gain on unseen examples "
+        f"(default methods: {' '.join(_CALL_METHODS)})",
+    )
+    add(
+        "--validation-size",
+        type=int,
+        metavar="N",
+        help=f"examples on which a method scores a whole prompt (default: {VALIDATION_SIZE})",
+    )
+
+
 def _add_output_flags(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--explain", action="store_true", help="print the numbers behind every choice")
@@ -101,29 +136,37 @@ def _add_output_flags(parser: ArgumentParser) -> None:
 def _replay(args: Namespace) -> None:
     if args.log:
         check_loggable(args)
-    _replay_calls.refuse_misplaced_flags(args)
-    if args.calls:
-        _replay_calls.replay_calls(args)
-        return
+    _refuse_misplaced_flags(args)
     runs = replay_runs(args)
-    comparisons = compare(runs, args.against) if args.against else []
-    document = save_runs(runs, args.out, comparisons)
+    summarise = _summary.of_gains if args.calls else _summary.of_regrets
+    summary = summarise(runs, args.against)
+    document = _summary.save_runs(runs, args.out, summary.comparisons)
     if args.log:
         save_log(args, runs)
-    figure = save_figure(runs, args.out)
-    print(document if args.json else summary(runs))
-    if comparisons and not args.json:
-        tasks = len({run["task"] for run in runs})
-        print(f"\n{comparison_table(comparisons, tasks)}")
+    figure = args.out / "replay.png"
+    summary.draw(figure)
+    print(document if args.json else "\n\n".join(map(str, summary.sections)))
     say_saved(figure, figure.with_suffix(".json"))
 
 
-def replay_runs(args: Namespace) -> list[Replay]:
-    """A run for each table, method, number of agents and seed."""
+def _refuse_misplaced_flags(args: Namespace) -> None:
+    """A flag for the other kind of table would have no effect."""
+    if not args.calls:
+        if args.validation_size is not None:
+            raise ValueError("--validation-size is for outcome tables, so it needs --calls")
+        return
+    for name, default in _SCORE_TABLE_FLAGS.items():
+        if getattr(args, name) != default:
+            flag = "--" + name.replace("_", "-")
+            raise ValueError(f"{flag} is for tables of scores, and does not go with --calls")
+
+
+def replay_runs(args: Namespace) -> list[Any]:
+    """A run for each table, method, number of agents, budget and seed."""
     jobs = _jobs(args)
     args.out.mkdir(parents=True, exist_ok=True)
     if not args.explain:
-        runs = experiments.replay_many(jobs, args.jobs)
+        runs = run_jobs(unseen.replay if args.calls else experiments.replay, jobs, args.jobs)
         return list(tqdm(runs, total=len(jobs), unit="run", leave=False, disable=None))
 
     records = []
@@ -135,30 +178,83 @@ def replay_runs(args: Namespace) -> list[Replay]:
 
 
 def _jobs(args: Namespace) -> list[dict[str, Any]]:
-    """The arguments of each `experiments.replay`."""
-    methods = list(dict.fromkeys(args.method or ["fedpob", "random"]))
-    if methods == [args.against]:
-        raise ValueError(f"--against {args.against} needs another --method to compare with it")
-    if args.against is not None and args.against not in methods:
-        methods.append(args.against)
-    sizes = list(dict.fromkeys(args.agents))
+    """The arguments of each run. A few are tried, so that a bad one fails now, not an hour in."""
+    methods = _methods(args)
+    sizes = [{"agents": agents} for agents in dict.fromkeys(args.agents)]
     seeds = range(check_integer("--seeds", args.seeds, 1))
-    warn_of_unused(args.settings, methods)
-    settings = {method: settings_among(methods, method, args.settings) for method in methods}
-    common = {
-        "rounds": check_integer("--rounds", args.rounds, 1),
-        "scale": args.btl_scale,
-        "shared": args.shared,
-        "slices": args.slices,
-        "reference": args.reference,
-    }
-    with _replay_calls.pointing_to_calls(args.paths):
-        tables = experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
+    budgets = _budgets(args)
+    tables = _outcome_tables(args.paths) if args.calls else _score_tables(args)
+
+    for method, size in product(methods, sizes):
+        _try({**method, **size, **budgets[0]}, tables)
     jobs = []
-    for table, method, agents, seed in product(tables, methods, sizes, seeds):
-        job = {"table": table, "method": method, "agents": agents, "seed": seed}
-        jobs.append({**job, "settings": settings[method], **common})
-    for job in jobs:  # a bad setting fails now, not an hour in
-        if job["table"] is tables[0] and job["seed"] == 0:
-            experiments.replay(**{**job, "rounds": 1})
+    for table, method, size, budget, seed in product(tables, methods, sizes, budgets, seeds):
+        jobs.append({"table": table, **method, **size, **budget, "seed": seed})
     return jobs
+
+
+def _try(job: dict[str, Any], tables: Sequence[Any]) -> None:
+    if "calls" in job:
+        unseen.replay(min(tables, key=lambda table: table.outcomes.shape[1]), **job)
+    else:
+        experiments.replay(tables[0], **{**job, "rounds": 1})
+
+
+def _methods(args: Namespace) -> list[dict[str, Any]]:
+    names = list(args.method or (_CALL_METHODS if args.calls else _ROUND_METHODS))
+    if set(names) == {args.against}:
+        _log.warning("there is no other method to compare with %s", args.against)
+    if args.against is not None:
+        names.append(args.against)
+    names = list(dict.fromkeys(names))
+    warn_of_unused(args.settings, names)
+    return [
+        {
+            "method": named_method(name, args.reference),
+            "settings": settings_among(names, name, args.settings),
+        }
+        for name in names
+    ]
+
+
+def _budgets(args: Namespace) -> list[dict[str, Any]]:
+    """What a run may spend, the least first, with the rules under which it does."""
+    if not args.calls:
+        rounds = check_integer("--rounds", args.rounds, 1)
+        pools = {"shared": args.shared, "slices": args.slices}
+        return [{"rounds": rounds, "scale": args.btl_scale, **pools}]
+    size = VALIDATION_SIZE if args.validation_size is None else args.validation_size
+    budgets = sorted({check_integer("--calls", calls, 1) for calls in args.calls})
+    return [{"calls": calls, "validation_size": size} for calls in budgets]
+
+
+def _score_tables(args: Namespace) -> list[Table]:
+    try:
+        return experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
+    except ValueError as error:
+        for path in filter(_holds_outcomes, args.paths):
+            advice = f"To replay the outcome tables of {path}, add --calls N."
+            raise ValueError(f"{str(error).rstrip('.')}. {advice}") from None
+        raise
+
+
+def _holds_outcomes(path: str) -> bool:
+    try:
+        return bool(find_outcomes(path))
+    except ValueError:
+        return False
+
+
+def _outcome_tables(paths: Sequence[str]) -> list[OutcomeTable]:
+    """Every table at or under these paths, embedding the prompts where no .npy is beside them."""
+    tables: dict[str, OutcomeTable] = {}
+    for path in dict.fromkeys(map(Path, paths)) or [BUNDLED_OUTCOMES]:
+        for table in find_outcomes(path):
+            if table.name in tables:  # files of one name in two folders
+                table = replace(table, name=f"{table.name} ({len(tables) + 1})")
+            if table.embeddings is None:
+                from fedpob import llm
+
+                table = replace(table, embeddings=llm.embed(table.prompts))
+            tables[table.name] = table
+    return list(tables.values())

@@ -16,7 +16,7 @@ from fedpob.methods import Method
 from fedpob.paper._entries import METHODS, SCALES
 from fedpob.paper._report import Report, write_report
 from fedpob.paper._store import FORMAT, Progress
-from fedpob.paper._study import Plan, run_study
+from fedpob.paper._study import StudyPlan, run_study
 from fedpob.tasks import Table
 
 __all__ = ["FORMAT", "Report", "add_commands", "run"]
@@ -51,7 +51,7 @@ def run(
     rounds = check_integer("rounds", rounds, 10)  # ten agents at an equal total play a tenth
     processes = check_integer("the number of processes", processes, 1)
 
-    plan = Plan(tables, methods, scales, dict(settings or {}), seeds, rounds, quick)
+    plan = StudyPlan(tables, methods, scales, dict(settings or {}), seeds, rounds, quick)
     study = run_study(plan, Path(out) / "runs.jsonl", processes, progress)
     return write_report(study, plan, Path(out))
 

@@ -22,7 +22,7 @@ SIZES = (1, 3, 10)
 THRESHOLDS = (0.0, 10.0, 100.0, 300.0, 1000.0)
 
 
-class Entry(NamedTuple):
+class Contender(NamedTuple):
     """One competitor. It runs on every table with every seed, so any two can be paired."""
 
     method: str
@@ -60,24 +60,24 @@ def _short(value: object) -> str:
 
 def entries_of(
     method: str, scale: float | str | None, own: bool, fedavg_solver: str | None
-) -> list[Entry]:
+) -> list[Contender]:
     """A method's entries under one kind of feedback. The solver is None if FedAvg is left out."""
     if own:
-        return [Entry(method, agents, scale, own=True) for agents in SIZES]
+        return [Contender(method, agents, scale, own=True) for agents in SIZES]
     if method in neural.METHODS:
-        return [Entry(method, 1, scale)]
+        return [Contender(method, 1, scale)]
     if method == "fedavg":
-        return [Entry(method, 10, scale)]
+        return [Contender(method, 10, scale)]
 
-    entries = [Entry(method, agents, scale) for agents in SIZES]
+    entries = [Contender(method, agents, scale) for agents in SIZES]
     if method == "fedpob":
-        entries += [Entry(method, 10, scale, ("threshold", D)) for D in THRESHOLDS]
+        entries += [Contender(method, 10, scale, ("threshold", D)) for D in THRESHOLDS]
     if method == "fedpob-pref" and fedavg_solver is not None:  # the same solver on both sides
-        entries.append(Entry(method, 10, scale, ("solver", fedavg_solver)))
+        entries.append(Contender(method, 10, scale, ("solver", fedavg_solver)))
     return entries
 
 
-def compared(a: Entry, b: Entry) -> bool:
+def compared(a: Contender, b: Contender) -> bool:
     """Whether the paper claims that a is better than b, or the user may hope so."""
     if not a.featured or a.scale != b.scale or a == b:
         return False

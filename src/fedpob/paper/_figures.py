@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fedpob.paper._entries import SIZES, Entry
+from fedpob.paper._entries import SIZES, Contender
 from fedpob.paper._study import Study
 from fedpob.paper._tables import by_model, regret, scores
 from fedpob.plots import Line
@@ -26,20 +26,20 @@ def figures(study: Study) -> dict[int, Figure]:
     }
 
 
-def _is_main(entry: Entry, study: Study) -> bool:
+def _is_main(entry: Contender, study: Study) -> bool:
     """Every size of a featured method is drawn, and the largest of the others."""
     if entry.ablation:
         return False
     return entry.featured or entry.agents == 10 or entry._replace(agents=10) not in study
 
 
-def _meets_fedavg(entry: Entry, study: Study) -> bool:
-    if Entry("fedavg", 10, entry.scale) not in study:
+def _meets_fedavg(entry: Contender, study: Study) -> bool:
+    if Contender("fedavg", 10, entry.scale) not in study:
         return False
     return entry.agents == 10 and entry.method in ("fedavg", "fedpob-pref")
 
 
-def _curves(study: Study, entries: Sequence[Entry]) -> Figure:
+def _curves(study: Study, entries: Sequence[Contender]) -> Figure:
     """The score by round. A band is a standard error of the regret."""
     panels: dict[str, list[Line]] = {}
     for entry in entries:

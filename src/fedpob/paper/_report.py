@@ -11,7 +11,7 @@ from fedpob import plots
 from fedpob._base.writing import printable, write_csv, write_text
 from fedpob.paper._figures import figures
 from fedpob.paper._store import FORMAT
-from fedpob.paper._study import Plan, Study
+from fedpob.paper._study import Study, StudyPlan
 from fedpob.paper._tables import TABLES, Mean, Row
 
 _HOW_TO_READ = """×N means N agents.
@@ -27,7 +27,7 @@ class Report(NamedTuple):
     results: dict[str, list[Row]]  # the rows of each table, as in paper.json
 
 
-def write_report(study: Study, plan: Plan, out: Path) -> Report:
+def write_report(study: Study, plan: StudyPlan, out: Path) -> Report:
     size = {
         "tables": len({table.name for table in plan.tables}),
         "tasks": len({table.task for table in plan.tables}),

@@ -20,7 +20,7 @@ FORMAT = 1  # of runs.jsonl and paper.json; see docs/results.md
 Progress = Callable[[int, int], None]  # the runs that are done, and their total
 
 
-class Job(TypedDict):
+class StudyJob(TypedDict):
     """The arguments of `experiments.replay`."""
 
     table: Table
@@ -52,13 +52,13 @@ class Digest(TypedDict):
     rows: list[int]  # the agents' answers
 
 
-class Result(Digest):
+class StudyRun(Digest):
     table: Table
 
 
 def stored_runs(
-    jobs: Sequence[Job], path: Path, processes: int, progress: Progress | None = None
-) -> list[Result]:
+    jobs: Sequence[StudyJob], path: Path, processes: int, progress: Progress | None = None
+) -> list[StudyRun]:
     """The result of each job. Only those that the file lacks are run, and then added to it."""
     keys = _keys(jobs)
     with path.open("a+b") as file:
@@ -103,7 +103,7 @@ def _read(file: BinaryIO) -> dict[str, Digest]:
     return saved
 
 
-def _keys(jobs: Iterable[Job]) -> list[str]:
+def _keys(jobs: Iterable[StudyJob]) -> list[str]:
     """For each job, a hash of all that decides its result."""
     tables: dict[int, str] = {}  # these two are slow to work out, and most jobs share them
     methods: dict[str, dict[str, Any]] = {}

@@ -10,14 +10,14 @@ import numpy as np
 from fedpob import experiments, neural
 from fedpob._harness.registry import METHODS, named_method, settings_among
 from fedpob.methods import Method
-from fedpob.paper._entries import RANDOM_PICK, Entry, entries_of
-from fedpob.paper._store import Job, Progress, Result, stored_runs
+from fedpob.paper._entries import RANDOM_PICK, Contender, entries_of
+from fedpob.paper._store import Progress, StudyJob, StudyRun, stored_runs
 from fedpob.tasks import Table
 
-Study = dict[Entry, list[Result]]  # each list has the same order of seeds and tables
+Study = dict[Contender, list[StudyRun]]  # each list has the same order of seeds and tables
 
 
-class Plan(NamedTuple):
+class StudyPlan(NamedTuple):
     """What the user asked for."""
 
     tables: Sequence[Table]
@@ -37,15 +37,15 @@ def one_model(tables: Sequence[Table]) -> list[Table]:
     return [models[i % len(models)] for i, models in enumerate(by_task.values())]
 
 
-def run_study(plan: Plan, path: Path, processes: int, progress: Progress | None) -> Study:
+def run_study(plan: StudyPlan, path: Path, processes: int, progress: Progress | None) -> Study:
     methods = _by_name(plan.methods)
     entries = _entries(plan, methods)
     firsts = [_first_job(plan, entry, methods[entry.method]) for entry in entries]
     for first in firsts:  # a bad setting fails now, not an hour in
-        trial: Job = {**first, "rounds": 1}
+        trial: StudyJob = {**first, "rounds": 1}
         experiments.replay(**trial)
 
-    jobs: list[Job] = []
+    jobs: list[StudyJob] = []
     for seed, table, first in product(range(plan.seeds), plan.tables, firsts):
         job = first.copy()
         job["table"] = table
@@ -68,7 +68,7 @@ def _by_name(methods: Sequence[str | Method]) -> dict[str, str | Method]:
     return by_name
 
 
-def _entries(plan: Plan, methods: dict[str, str | Method]) -> list[Entry]:
+def _entries(plan: StudyPlan, methods: dict[str, str | Method]) -> list[Contender]:
     fedavg_solver = None
     if "fedavg" in methods:
         fedavg_solver = METHODS["fedavg"].settings(plan.settings)["solver"]
@@ -83,7 +83,7 @@ def _entries(plan: Plan, methods: dict[str, str | Method]) -> list[Entry]:
     return list(dict.fromkeys(entries))
 
 
-def _first_job(plan: Plan, entry: Entry, method: str | Method) -> Job:
+def _first_job(plan: StudyPlan, entry: Contender, method: str | Method) -> StudyJob:
     """The entry's run on the first table, with seed 0."""
     settings = settings_among(plan.methods, method, plan.settings)
     if plan.quick and entry.method in neural.METHODS:
@@ -109,12 +109,12 @@ def _random_picks(study: Study) -> Study:
         if entry.duels:
             largest[entry.scale] = entry
     return {
-        Entry(RANDOM_PICK, entry.agents, entry.scale): [_blind(run) for run in study[entry]]
+        Contender(RANDOM_PICK, entry.agents, entry.scale): [_blind(run) for run in study[entry]]
         for entry in largest.values()
     }
 
 
-def _blind(run: Result) -> Result:
+def _blind(run: StudyRun) -> StudyRun:
     """What to expect from a blind draw, which costs nothing."""
     return {
         **run,

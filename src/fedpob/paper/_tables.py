@@ -9,12 +9,12 @@ import numpy as np
 from fedpob import Array
 from fedpob._harness.paired import mean_and_margin
 from fedpob.experiments import mean_and_error
-from fedpob.paper._entries import PROPOSED, SIZES, Entry, compared
-from fedpob.paper._store import Result
+from fedpob.paper._entries import PROPOSED, SIZES, Contender, compared
+from fedpob.paper._store import StudyRun
 from fedpob.paper._study import Study
 
 Row = dict[str, Any]  # by column
-Runs = Sequence[Result]
+Runs = Sequence[StudyRun]
 
 
 class Mean(NamedTuple):
@@ -44,7 +44,7 @@ def _gain(differences: Array, runs: Runs) -> Mean:
     return Mean(*mean_and_margin(differences, [run["table"].task for run in runs]))
 
 
-def _at_equal_total(entry: Entry, runs: Runs) -> Array:
+def _at_equal_total(entry: Contender, runs: Runs) -> Array:
     """Scores when the whole team has spent what one agent may: the best found, if it can tell."""
     t = len(runs[0]["curve"]) // entry.agents
     if entry.duels:
@@ -160,7 +160,7 @@ def _prompts(study: Study) -> Iterator[Row]:
             yield from (_found(entry, run) for run in runs if run["seed"] == 0)
 
 
-def _found(entry: Entry, run: Result) -> Row:
+def _found(entry: Contender, run: StudyRun) -> Row:
     table = run["table"]
     if entry.duels:  # no score is known, so the agents vote
         row = max(run["rows"], key=run["rows"].count)

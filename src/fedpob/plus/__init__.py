@@ -18,14 +18,14 @@ from fedpob._base import streams
 from fedpob._base.checks import check_array, check_duel, check_integer, check_positive
 from fedpob.methods import Method, Setup, Team
 from fedpob.plus._features import RANK, spread
-from fedpob.plus._sums import JITTER, LAYOUT, Member, Server, Sums
+from fedpob.plus._sums import JITTER, LAYOUT, Contributor, Server, Sums
 
 __all__ = ["METHODS", "Agent", "PrefAgent", "Server", "Sums"]
 
 _NOISE = 0.1
 
 
-class _Improver(Member):
+class _Improver(Contributor):
     """How both agents rank prompts: by expected improvement."""
 
     def _draw(self, t: int) -> Array:

@@ -75,7 +75,7 @@ class Server(Adder):
         super().__init__(_shapes(self.d, self.rank))
 
 
-class Member:
+class Contributor:
     """What both agents share: the features, the observations, and the exchange of sums.
 
     Its attributes are arrays and numbers only, because checkpoints save them by name.
