@@ -1,6 +1,7 @@
 """One task's way of scoring replies: a built-in metric, or the user's own."""
 
 import numbers
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ import numpy as np
 from fedpob import metrics
 from fedpob._base.plugins import is_plugin, load_plugin
 from fedpob.metrics import _advice
+from fedpob.metrics._replies import strip_thinking
 from fedpob.tasks import Example
 
 OwnMetric = Callable[[str, Sequence[str]], float]
@@ -17,11 +19,20 @@ _FEWEST = 2  # answers, from which to give advice
 
 
 class Grader:
-    """`metric` is a name, FILE.py:NAME or a function. `examples` are all those of the task."""
+    """`metric` is a name, FILE.py:NAME or a function. `examples` are all those of the task.
+
+    `extract` is the user's regular expression for the answer. The metric then sees only its last
+    match in a reply, or that match's first group.
+    """
 
     def __init__(
-        self, metric: str | OwnMetric, examples: Sequence[Example] = (), paper: bool = False
+        self,
+        metric: str | OwnMetric,
+        examples: Sequence[Example] = (),
+        paper: bool = False,
+        extract: str | None = None,
     ) -> None:
+        self._pattern = None if extract is None else _compiled(extract)
         self.examples = list(examples)
         self.paper = paper
         self.own: OwnMetric | None = None
@@ -43,6 +54,10 @@ class Grader:
         self._closed = _advice.is_closed([answers[0] for answers in self._answers])
 
     def score(self, reply: str, answers: Sequence[str]) -> float:
+        part = self._part(reply)
+        return 0.0 if part is None else self._score(part, answers)
+
+    def _score(self, reply: str, answers: Sequence[str]) -> float:
         if self.own is None and self.name == "label":
             return metrics.label(reply, answers, labels=self._labels)
         if self.own is None:
@@ -59,9 +74,27 @@ class Grader:
 
     def extract(self, reply: str) -> str:
         """What the metric reads in a reply. A user's own metric gets all of it."""
+        part = self._part(reply) or ""
         if self.own is not None:
+            return part
+        return metrics.extract(part, self.name, paper=self.paper, labels=self._labels)
+
+    def is_unread(self, reply: str) -> bool:
+        """Whether no single answer can be read in a reply, which then earns nothing."""
+        part = self._part(reply)
+        if part is None:
+            return True
+        return self.own is None and not self.extract(reply)
+
+    def _part(self, reply: str) -> str | None:
+        """What the user's pattern finds in a reply, or with no pattern, all of it."""
+        if self._pattern is None:
             return reply
-        return metrics.extract(reply, self.name, paper=self.paper, labels=self._labels)
+        matches = [match for match in self._pattern.finditer(strip_thinking(reply)) if match[0]]
+        if not matches:
+            return None
+        groups = matches[-1].groups() or (matches[-1][0],)
+        return next((group for group in groups if group), None)
 
     def label(self, example: Example) -> str | None:
         """The example's class, if the task's answers are a small closed set."""
@@ -78,11 +111,20 @@ class Grader:
             firsts = [_advice.telling(answers) for answers in self._answers]
             lines.append(_advice.misfit(self.name, firsts))
             lines.append(_advice.better_metric(self.name, firsts))
-            lines.append(_advice.constant_reply(self.score, self._answers))
+            lines.append(_advice.constant_reply(self._score, self._answers))
         elif self._closed:  # with few classes, a costly metric runs seldom
             with suppress(Exception):  # a user's metric need not take our made-up replies
-                lines.append(_advice.constant_reply(self.score, self._answers))
+                lines.append(_advice.constant_reply(self._score, self._answers))
         return [line for line in lines if line]
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    if not isinstance(pattern, str) or not pattern:
+        raise ValueError(f"--extract needs a regular expression, as text, not {pattern!r:.60}")
+    try:
+        return re.compile(pattern, re.MULTILINE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"--extract {pattern!r:.80} is no regular expression: {error}") from None
 
 
 def _load_metric(spec: str) -> OwnMetric:
