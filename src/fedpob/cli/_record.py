@@ -60,6 +60,9 @@ def _record(args: Namespace) -> None:
     scores = recording.scores
     spread = f"best {scores.max():.3f}, median {np.median(scores):.3f}, worst {scores.min():.3f}"
     print(f"Scored {len(scores)} prompts on {len(examples)} examples: {spread}")
+    if unread := sum(outcome.unread for outcome in scorer.history):
+        counts = f"{unread:,} of {len(scorer.history):,} replies"
+        print(f"Unread, and scored as wrong: {counts}; --extract states where the answer is")
     print(spent(store.usage()))
     print(f"Wrote {one_line(table)}")
     print(f"The outcomes on {outcomes.shape[1]} examples are in {one_line(outcome_table)}")
@@ -94,12 +97,15 @@ def _method(args: Namespace, metric: str) -> dict[str, Any]:
     if is_plugin(metric):  # the user's own may have been edited, or moved, since the last run
         file, _, name = metric.rpartition(":")
         metric = f"{name} {digest(Path(file))}"
-    return {
+    method = {
         "metric": metric,
         "paper": args.paper_metric,
         "template": args.template,
         "role": args.role,
     }
+    if args.extract is not None:
+        method["extract"] = args.extract
+    return method
 
 
 def add_command(command: Command) -> None:

@@ -41,6 +41,8 @@ def scoring_from(args: Namespace, path: Path | None = None) -> dict[str, Any]:
     }
     if args.role != "user":
         scoring["role"] = args.role
+    if args.extract is not None:
+        scoring["extract"] = args.extract
     return scoring
 
 
@@ -104,6 +106,12 @@ def add_scoring_flags(parser: ArgumentParser) -> None:
         type=_parse_metric,
         help=f"one of {', '.join(METRICS)}, or your own function as FILE.py:NAME "
         "(default: exact, or the paper's for its tasks)",
+    )
+    add_argument(
+        "--extract",
+        metavar="REGEX",
+        help="a regular expression for the answer in a reply; the metric sees its last match, "
+        "or that match's first group",
     )
     add_argument(
         "--paper-metric",

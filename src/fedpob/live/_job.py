@@ -50,6 +50,7 @@ class Job:
     paper: bool = False
     template: str = TEMPLATE
     role: str = "user"
+    extract: str | None = None
     skip: Sequence[str] = ()
     method: str | Method | None = None
     settings: Mapping[str, Any] | None = None
@@ -75,7 +76,7 @@ class Job:
 
     @property
     def scoring(self) -> Scoring:
-        return Scoring(self.metric, self.paper, self.template, self.role)
+        return Scoring(self.metric, self.paper, self.template, self.role, self.extract)
 
 
 class TeamData(NamedTuple):

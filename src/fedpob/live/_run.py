@@ -53,6 +53,7 @@ def optimize(
     calls: int | None = None,
     role: str = Job.role,
     skip: Sequence[str] = (),
+    extract: str | None = None,
 ) -> dict[str, Any]:
     """Search for the best prompt and return the run's record; see its "winner".
 
@@ -132,6 +133,8 @@ class Session:
 
         record = {**run, **about, **self._by_team(results), "usage": self.store.usage()}
         record["settings"] = {**run["settings"], "shared": job.shared, "budget": job.budget}
+        if job.extract is not None:
+            record["extract"] = job.extract
         if job.out is not None:
             files.append(save_record(Path(job.out), record))
         return Finished(record, "\n".join(reports), files)

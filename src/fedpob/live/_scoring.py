@@ -42,6 +42,7 @@ class Outcome(NamedTuple):
     score: float
     cut: bool
     refusal: str  # the provider's reason, or ""
+    unread: bool = False  # a reply came, but no single answer could be read in it
 
 
 class Scoring(NamedTuple):
@@ -51,6 +52,7 @@ class Scoring(NamedTuple):
     paper: bool
     template: str
     role: str = "user"
+    extract: str | None = None  # the user's regular expression for the answer in a reply
 
 
 class Scorer:
@@ -62,7 +64,7 @@ class Scorer:
     def __init__(
         self, llm: LLM, store: Store, examples: Sequence[Example], scoring: Scoring
     ) -> None:
-        self.grader = Grader(scoring.metric, examples, scoring.paper)
+        self.grader = Grader(scoring.metric, examples, scoring.paper, scoring.extract)
         self.model = as_model(llm, store)
         self.store = store
         self.template = checked_template(scoring.template, scoring.role)
@@ -161,7 +163,8 @@ class Scorer:
             return Outcome(prompt, example, "", "", 0.0, False, reply.refusal)
         extracted = self.grader.extract(reply.text)
         score = self.grader.score(reply.text, example.answers)
-        return Outcome(prompt, example, reply.text, extracted, score, reply.cut, "")
+        unread = self.grader.is_unread(reply.text)
+        return Outcome(prompt, example, reply.text, extracted, score, reply.cut, "", unread)
 
     def _watch_zeros(self, outcome: Outcome) -> None:
         if outcome.score:
@@ -201,10 +204,12 @@ def score(
     role: str = "user",
     skip: Sequence[str] = (),
     store: Store | None = None,
+    extract: str | None = None,
 ) -> float:
     """One prompt's mean score on the examples. `paper` selects the paper's form of the metric.
 
     Under `role="system"` the prompt is the system message. `skip` names rows to leave out.
+    `extract` is a regular expression for the answer in a reply.
     """
     (mean,) = record(
         llm,
@@ -216,6 +221,7 @@ def score(
         role=role,
         skip=skip,
         store=store,
+        extract=extract,
     )
     return float(mean)
 
@@ -231,12 +237,13 @@ def record(
     role: str = "user",
     skip: Sequence[str] = (),
     store: Store | None = None,
+    extract: str | None = None,
 ) -> Array:
     """Every prompt's `score` on the same examples."""
     pool = as_pool(prompts).prompts
     rows = as_examples(examples)
     with open_store(store) as store:
-        scorer = Scorer(llm, store, rows, Scoring(metric, paper, template, role))
+        scorer = Scorer(llm, store, rows, Scoring(metric, paper, template, role, extract))
         rows = without_skipped(skip, rows)
         with progress_bar(len(pool) * len(rows), "call") as bar:
             table = scorer.table(pool, rows, bar.update)
