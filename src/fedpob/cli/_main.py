@@ -13,7 +13,7 @@ from fedpob.cli._released import released_flags
 from fedpob.cli._terminal import one_line, safe_output
 
 # The command NAME lives in `_NAME.py`, which is imported only when it is needed.
-_COMMANDS = ("verify", "replay", "paper", "optimize", "score", "pool", "record")
+_COMMANDS = ("verify", "replay", "paper", "optimize", "score", "pool", "record", "data")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
