@@ -7,7 +7,6 @@
 Read `replay` first, and then `play`. `python experiments.py` runs the bundled experiment.
 """
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +21,12 @@ from fedpob._base.checks import check_integer, check_positive
 from fedpob._base.workers import run_jobs
 from fedpob._harness.calls import play_calls
 from fedpob._harness.contract import checked_query
-from fedpob._harness.duels import Coins
 from fedpob._harness.ledger import Ledger, metered_team
-from fedpob._harness.records import Replay, Run, picked_scores, record_of
+from fedpob._harness.records import Replay, Run, record_of
 from fedpob._harness.registry import METHODS, find_method, named_method, settings_for
+from fedpob._harness.regret import judged
 from fedpob._harness.span import arms_for, span_coordinates
+from fedpob._harness.worlds import Linear, Mixed, Oracle, World, mix_models, tables_of
 from fedpob.methods import Method, Setup
 from fedpob.tasks import Table, read_tables
 
@@ -34,6 +34,8 @@ __all__ = [
     "FORMAT",
     "METHODS",
     "Ledger",
+    "Linear",
+    "Mixed",
     "Replay",
     "Run",
     "Watch",
@@ -41,6 +43,7 @@ __all__ = [
     "find_method",
     "load_tables",
     "mean_and_error",
+    "mix_models",
     "play",
     "play_calls",
     "replay",
@@ -57,7 +60,7 @@ Watch = Callable[[int, int, AgentLike, Any, Any], Callable[[], None]]
 
 
 def replay(
-    table: Table,
+    table: World,
     method: str | Method = "fedpob",
     agents: int = 1,
     seed: int = 0,
@@ -67,65 +70,58 @@ def replay(
     scale: float | str = 1.0,
     shared: float = 0.5,
     slices: int = 10,
+    score_noise: float = 0.0,
     reference: bool = False,
     watch: Watch | None = None,
 ) -> Replay:
-    """Run one method on a table of recorded scores, with BTL duels at `scale` if it needs them."""
+    """Run one method on a `Table` of recorded scores, or in a `Mixed` or a `Linear` world.
+
+    Each score that is looked up gets Gaussian noise of spread `score_noise`. A method that needs
+    duels gets them from the BTL model, at `scale`.
+    """
     found = named_method(method, reference)
     if found.query == "texts":
         advice = "which no table scores: use fedpob optimize"
         raise ValueError(f"{found.name} writes new prompts, {advice}")
-    if table.embeddings is None:
+    tables = tables_of(table, agents, seed)
+    prompts = tables[0].prompts
+    embeddings = tables[0].embeddings
+    if embeddings is None:
         raise ValueError(f"{table.name} has no embeddings")
-    factor = btl_scale(scale, table.scores)
 
-    # Each agent gets a pool: some rows of the table.
-    pools = split_pools(len(table.scores), agents, seed, shared, slices)
-    U = arms_for(found, settings or {}, table.embeddings)
+    # Each agent gets a pool: some rows of its table.
+    pools = split_pools(len(prompts), agents, seed, shared, slices)
+    U = arms_for(found, settings or {}, embeddings)
     arms = [U[pool] for pool in pools]
-    texts = [[table.prompts[row] for row in pool] for pool in pools]
-    setup = Setup(arms, table.embeddings.shape[1], seed, rounds, texts)
+    texts = [[prompts[row] for row in pool] for pool in pools]
+    setup = Setup(arms, embeddings.shape[1], seed, rounds, texts)
 
-    # Methods share their coins, so that they can be paired. Tables do not, or all would share luck.
-    mark = zlib.crc32(table.scores.astype("<f4").tobytes())
-    coins = [Coins(seed, a, mark) for a in range(agents)]
-    s = [table.scores[pool] for pool in pools]
+    oracles = [Oracle(tables[a], pools[a], seed, a, score_noise) for a in range(agents)]
+    factors = [btl_scale(scale, own.scores) for own in tables]
+    duels = found.query == "pair"
 
     def feedback(t: int, a: int, query: Any) -> float:
-        if found.query == "row":
-            return float(s[a][query])
-        p1, p2 = query
-        return coins[a].duel(factor, s[a][p1], s[a][p2])
+        if duels:
+            return oracles[a].duel(query, factors[a])
+        return oracles[a].score(query)
 
     run = play(found, setup, feedback, settings, pools=pools, watch=watch)
     protocol: dict[str, Any] = {"shared": shared, "slices": slices}
-    if found.query == "pair":
+    if duels:
         protocol["btl_scale"] = scale
+    if score_noise:
+        protocol["score_noise"] = score_noise
+    if isinstance(table, Linear):
+        protocol |= {"linear": table.d, "spread": table.spread}
     for name in sorted(protocol.keys() & run["settings"].keys()):  # a user's method may have one
         run["settings"][f"method_{name}"] = run["settings"][name]
     run["settings"] |= protocol
-    return _judged(run, table, duels=found.query == "pair")
 
-
-def _judged(run: Run, table: Table, duels: bool) -> Replay:
-    """The run with what only the whole table tells: its regret, and its progress by round."""
-    answers = []
-    for best in run["best"]:
-        if best["row"] is None:
-            raise ValueError(f"{run['method']} left an agent out of every round")
-        best["score"] = float(table.scores[best["row"]])
-        answers.append(table.scores[best["row"]])
-    pool_best = float(np.mean([table.scores[pool].max() for pool in run["pools"]]))
-    regret = max(0.0, pool_best - float(np.mean(answers)))
-
-    picked = picked_scores(run, table.scores)
-    best_so_far = np.maximum.accumulate(picked, axis=1).mean(axis=0).tolist()
-    judged = {"curve": best_so_far, "pool_best": pool_best, "regret": regret}
-    result = cast(Replay, {"table": table.name, "task": table.task, **run, **judged})
-    if duels:  # no real user can observe the maximum, but the paper reports it
-        result["curve"] = picked.mean(axis=0).tolist()
-        result["running_max"] = best_so_far
-    return result
+    truth = [own.scores for own in tables]
+    record = {"table": table.name, "task": tables[0].task, **judged(run, truth, duels)}
+    if isinstance(table, Mixed):
+        record["models"] = [own.model for own in tables]
+    return cast(Replay, record)
 
 
 def replay_many(jobs: Sequence[Mapping[str, Any]], processes: int = 1) -> Iterator[Replay]:

@@ -5,7 +5,7 @@ becomes a flag and is saved with every run. docs/own-method.md shows how to writ
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -52,8 +52,8 @@ class Method:
     """`query` is a row of the pool, a pair of rows, a list of texts to be scored, or a list of
     single calls, each a (row, example).
 
-    Under preference feedback an agent's answer is its `recommend()` if it has one, and otherwise
-    its last first prompt.
+    An agent's answer is the row that its `recommend()` returns. Without that function, it is the
+    best prompt that the agent observed or, after duels, its last first prompt.
     """
 
     query: Literal["row", "pair", "texts", "calls"]
@@ -61,16 +61,19 @@ class Method:
     # Whether, given its settings, an isometry of the embeddings leaves the method as it is. If
     # so, and `floats` is given, it runs faster on the coordinates of the embeddings' span.
     isometric: Callable[[Mapping[str, Any]], bool] = lambda settings: False
-    # Numbers in one upload plus one broadcast at dimension d. None: measure the messages.
+    # Numbers in one upload plus one broadcast at dimension d, for counting bytes in the span.
     floats: Callable[[int], int] | None = None
     name: str = ""  # what run records call it; by default, the name of `build`
+    # Settings that no flag changes, as `NAME@setting=value` gives them.
+    fixed: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
     def options(self) -> dict[str, Setting]:
         """The type, help and default of each setting."""
         return settings_of(self.build)
 
     def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The defaults, overridden by whatever in `given` applies to this method."""
+        """The defaults, overridden by whatever in `given` applies to this method, if not fixed."""
+        given = {**given, **self.fixed}
         return {name: given.get(name, option.default) for name, option in self.options().items()}
 
 

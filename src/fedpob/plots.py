@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+SUFFIXES = (".pdf", ".svg", ".png")
+
 
 class Line(NamedTuple):
     label: str
@@ -20,29 +22,35 @@ def lines(
     panels: Mapping[str, Sequence[Line]],
     path: str | Path,
     xlabel: str,
-    ylabel: str,
+    ylabel: str | Mapping[str, str],
     *,
     log_x: bool = False,
     log_y: bool = False,
     share_y: bool = False,
 ) -> None:
-    """Save one panel per title. A label has one style in all panels; random search is dashed."""
+    """Save one panel per title. A label has one style in all panels; random search is dashed.
+
+    `ylabel` may give each title its own. The file's format follows its suffix.
+    """
+    from matplotlib import rc_context
     from matplotlib.figure import Figure  # slow to import, and most commands draw nothing
 
     labels = list(dict.fromkeys(line.label for panel in panels.values() for line in panel))
     layout = _layout(len(panels), labels)
     figure = Figure(figsize=(layout.width, layout.height), layout="constrained")
+    ylabels = [ylabel if isinstance(ylabel, str) else ylabel[title] for title in panels]
     handles = {}
     for k, (title, panel) in enumerate(panels.items()):
         axes = figure.add_subplot(layout.rows, layout.columns, k + 1)
-        if share_y and k > 0:
-            axes.sharey(figure.axes[0])
+        first = ylabels.index(ylabels[k])  # the first panel that shows the same measure
+        if share_y and first < k:
+            axes.sharey(figure.axes[first])
         for line in panel:
             handles[line.label] = _draw(axes, line, labels.index(line.label))
         axes.set_title(_plain(title), fontsize=11)
         axes.set_xlabel(xlabel)
-        if k % layout.columns == 0:
-            axes.set_ylabel(ylabel)
+        if k % layout.columns == 0 or first == k:
+            axes.set_ylabel(ylabels[k])
         axes.set_xscale("log" if log_x else "linear")
         axes.set_yscale("log" if log_y else "linear")
         axes.spines[["top", "right"]].set_visible(False)
@@ -55,7 +63,8 @@ def lines(
         frameon=False,
     )
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+        figure.savefig(path, dpi=110)
 
 
 class _Layout(NamedTuple):
@@ -67,7 +76,7 @@ class _Layout(NamedTuple):
 
 
 def _layout(panels: int, labels: Sequence[str]) -> _Layout:
-    columns = 2 if panels == 4 else min(panels, 3)
+    columns = {4: 2, 8: 4}.get(panels, min(panels, 3))
     rows = math.ceil(panels / columns)
     width = max(4.0 * columns, 6.5)
 

@@ -19,7 +19,7 @@ from fedpob._base.cells import Cell
 from fedpob._base.checks import check_integer
 from fedpob._harness.calls import NamedFinalist, play_calls
 from fedpob._harness.records import Run
-from fedpob._harness.registry import named_method
+from fedpob._harness.registry import is_built_in, named_method, untuned
 from fedpob._harness.span import arms_for
 from fedpob.methods import Method, Setup
 from fedpob.outcomes import OutcomeTable
@@ -28,6 +28,7 @@ __all__ = ["Unseen", "replay"]
 
 VALIDATION_SIZE = 50
 _PATIENCE = 5  # a repeat is free, so a method may play this many rounds for each that it can pay
+_WORDS_SUFFICE = ("fedpob-race", "fedpob-plus", "halving", "random")
 
 
 class _Examples(TypedDict):
@@ -93,6 +94,11 @@ def replay(
         "exhaustive_gain": float(gains[validation >= validation.max() - 1e-12].mean()),
     }
     return cast(Unseen, {"table": table.name, "task": table.task, **run, **judged})
+
+
+def needs_embeddings(method: Method) -> bool:
+    """The other methods have features of the prompts' words, or use no features at all."""
+    return not (is_built_in(method) and untuned(method.name) in _WORDS_SUFFICE)
 
 
 def _split_examples(table: OutcomeTable, agents: int, seed: int) -> _Examples:
@@ -182,7 +188,9 @@ class _Game:
     def _setup(self) -> Setup:
         embeddings = self.table.embeddings
         if embeddings is None:
-            raise ValueError(f"{self.table.name} has no embeddings")
+            if needs_embeddings(self.method):
+                raise ValueError(f"{self.table.name} has no embeddings")
+            embeddings = np.ones((len(self.table.prompts), 1))
         U = arms_for(self.method, self.settings, embeddings)
         arms = [U[pool] for pool in self.pools]
         texts = [[self.table.prompts[row] for row in pool] for pool in self.pools]

@@ -172,7 +172,7 @@ def test_fedone_maximises_the_score_with_one_client_a_round():
     active = np.array([[texts is not None for texts in picks] for picks in run["picks"]])
     assert (active.sum(axis=0) == 1).all() and active.any(axis=1).all()
     assert (run["evaluations"], run["communication_rounds"], run["writing_calls"]) == (300, 60, 0)
-    assert run["bytes"] == 60 * 2 * 8 * 4 * 4
+    assert run["bytes"] == 60 * (1 + 3) * 8 * 4 * 4  # one upload, and a broadcast to all three
     assert np.mean([s for scores in run["feedback"] for s in scores[-10:] if s]) > 0.8  # from 0.25
     assert run == experiments.play("fedone", setup, share_of_good, {"length": 4})
 

@@ -6,14 +6,38 @@ import importlib.util
 import site
 import sys
 import sysconfig
+import threading
 import traceback
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 _PREFIX = "fedpob_plugin_"  # of the module that a user's file becomes
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+
+
+class _PrintsAside:
+    """While any thread is inside this context, what is printed goes to standard error.
+
+    `redirect_stdout` would not do: threads that leave it out of order leave it switched on.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._streams: list[TextIO] = []
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._streams.append(sys.stdout)
+            sys.stdout = sys.stderr
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            sys.stdout = self._streams.pop()
+
+
+prints_aside = _PrintsAside()  # around a user's code, so that it cannot corrupt our results
 
 
 class Plugin(NamedTuple):
@@ -88,7 +112,8 @@ def _run(path: Path, source: bytes) -> ModuleType:
     sys.modules[name] = module  # dataclasses and pickle look a class's module up by name
     sys.path.append(str(path.parent))
     try:
-        exec(compile(source, path, "exec"), vars(module))
+        with prints_aside:
+            exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise ValueError(describe(error, path.name)) from error
     return module

@@ -4,33 +4,35 @@ What its code raises becomes one line that names the place. What it prints goes 
 apart from the results.
 """
 
-import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any
 
-from fedpob._base.plugins import Plugin, describe, read_plugin
+from fedpob._base.plugins import Plugin, describe, prints_aside, read_plugin
 from fedpob.methods import Method, Team
 
 
 @dataclass(frozen=True)
 class FileMethod(Method):
+    spec: str = field(kw_only=True)  # FILE.py:NAME
     plugin: Plugin = field(kw_only=True, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process runs the text that this one read, even if the file has changed since."""
-        return _load, (self.name, self.plugin)
+        return _load_again, (self.spec, self.plugin, self.name, self.fixed)
 
 
 def load_method(spec: str) -> FileMethod:
     return _load(spec, read_plugin(spec))
 
 
+def _load_again(spec: str, plugin: Plugin, name: str, fixed: Mapping[str, Any]) -> FileMethod:
+    return replace(_load(spec, plugin), name=name, fixed=fixed)
+
+
 def _load(spec: str, plugin: Plugin) -> FileMethod:
-    with redirect_stdout(sys.stderr):
-        method = plugin.load()
+    method = plugin.load()
     if not isinstance(method, Method) or not callable(method.build):
         example = 'NAME = Method("row", build)'
         raise ValueError(f"{spec} must be a fedpob.methods.Method, as in {example}")
@@ -39,15 +41,25 @@ def _load(spec: str, plugin: Plugin) -> FileMethod:
     @wraps(method.build)  # its signature holds the settings
     def build_located(*args: Any, **settings: Any) -> Any:
         team = build(*args, **settings)
-        if not isinstance(team, Team) or not isinstance(team.agents, list | tuple):
+        if not isinstance(team, tuple) or len(team) != len(Team._fields):
             return team  # whoever runs it says what is wrong
+        team = Team(*team)
+        if not isinstance(team.agents, Collection):
+            return team
         agents: list[Any] = [_Located(agent, spec) for agent in team.agents]
         server: Any = None if team.server is None else _Located(team.server, spec)
         return Team(agents, server, _located(team.active, spec))
 
-    isometric = _located(method.isometric, spec)
-    floats = _located(method.floats, spec)
-    return FileMethod(method.query, build_located, isometric, floats, spec, plugin=plugin)
+    return FileMethod(
+        method.query,
+        build_located,
+        _located(method.isometric, spec),
+        _located(method.floats, spec),
+        method.name,
+        method.fixed,
+        spec=spec,
+        plugin=plugin,
+    )
 
 
 class _Located:
@@ -70,11 +82,11 @@ def _located(value: Any, spec: str) -> Any:
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
-            with redirect_stdout(sys.stderr):
+            with prints_aside:
                 return function(*args, **kwargs)
         except ValueError as error:  # such as a bad setting
             raise ValueError(describe(error, spec)) from error
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise RuntimeError(describe(error, spec)) from error
 
     return call

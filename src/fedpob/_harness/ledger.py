@@ -1,16 +1,19 @@
 """Count what a run spends: evaluations, LLM calls, exchanges and bytes."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array, issparse
 
 from fedpob import ServerLike
 from fedpob._harness.contract import build_team
 from fedpob._harness.records import Costs
-from fedpob._harness.registry import METHODS
+from fedpob._harness.registry import is_built_in
+from fedpob.fast import Gram
 from fedpob.methods import Method, Setup, Team
 
 _MOST_EXCHANGES = 1000  # in one round of a user's method; more is taken for an endless loop
@@ -53,9 +56,8 @@ def metered_team(method: Method, setup: Setup, settings: Mapping[str, Any], ledg
     team = build_team(method, dataclasses.replace(setup, write=write), settings)
     if team.server is None:
         return team
-    floats = method.floats(setup.d) if method.floats else None
-    limit = None if method.name in METHODS else _MOST_EXCHANGES
-    return team._replace(server=MeteredServer(team.server, ledger, floats, limit))
+    limit = None if is_built_in(method) else _MOST_EXCHANGES
+    return team._replace(server=MeteredServer(team.server, ledger, method, setup, limit))
 
 
 @dataclass
@@ -79,7 +81,8 @@ class MeteredServer:
 
     server: ServerLike
     ledger: Ledger
-    floats: int | None = None  # in one upload plus one broadcast; None: measure the messages
+    method: Method
+    setup: Setup
     limit: int | None = None  # the most exchanges with no evaluation between them
     _evaluations: int = 0
     _streak: int = 0
@@ -88,11 +91,29 @@ class MeteredServer:
         self._check_progress()
         message = self.server.aggregate(uploads)
         self.ledger.communication_rounds += 1
-        stated = getattr(message, "floats", self.floats)  # a broadcast may state its own size
-        for upload in uploads:  # each party that uploads also receives the broadcast
-            floats = stated or _numbers_in(upload) + _numbers_in(message)
-            self.ledger.bytes += 8 * int(floats)
+        self.ledger.bytes += self._traffic(uploads, message)
         return message
+
+    def _traffic(self, uploads: Sequence[Any], message: Any) -> int:
+        """Each upload, and the broadcast to every agent, also to those that sat the round out."""
+        idle = len(self.setup.arms) - len(uploads)
+        both_ways = sum(self._both_ways(upload, message) for upload in uploads)
+        return both_ways + idle * self._at_full_size(message)
+
+    def _both_ways(self, upload: Any, message: Any) -> int:
+        if stated := getattr(message, "floats", None):  # a broadcast may state the size of both
+            return 8 * int(stated)
+        floats = self.method.floats  # its formula holds at d, if it holds for what was just sent
+        if floats and 8 * floats(self._width()) == _bytes_in([upload, message], {}):
+            return 8 * int(floats(self.setup.d))
+        return self._at_full_size([upload, message])
+
+    def _at_full_size(self, message: Any) -> int:
+        """In the span of the embeddings, an axis of the span's length stands for one of d."""
+        return _bytes_in(message, {self._width(): self.setup.d} if self.method.floats else {})
+
+    def _width(self) -> int:
+        return len(self.setup.arms[0][0])
 
     def _check_progress(self) -> None:
         if self.ledger.evaluations != self._evaluations:
@@ -106,20 +127,30 @@ class MeteredServer:
             )
 
 
-def _numbers_in(message: Any) -> int:
-    """The size of a message of any form, with every array dense."""
+def _bytes_in(message: Any, axes: Mapping[int, int]) -> int:
+    """The size of a message of any form. An array's axis of length n counts as `axes.get(n, n)`."""
     if message is None:
         return 0
+    if isinstance(message, Gram):  # it stands for the paper's dense matrix, which is slow to make
+        return 8 * axes.get(message.d, message.d) ** 2
+    if isinstance(message, str):
+        message = message.encode()
+    if isinstance(message, bytes | bytearray):
+        return len(message)
+    if issparse(message):
+        rows = csr_array(message)  # type: ignore[call-overload]
+        return int(rows.data.nbytes + rows.indices.nbytes + rows.indptr.nbytes)
     if hasattr(message, "__array__"):
-        return int(np.asarray(message).size)
-    if hasattr(message, "shape"):  # a sparse matrix
-        return int(np.prod(message.shape))
-    if dataclasses.is_dataclass(message):
+        array = np.asarray(message)
+        if array.dtype != object:
+            return array.itemsize * math.prod(axes.get(n, n) for n in array.shape)
+        message = list(array.flat)
+    elif dataclasses.is_dataclass(message):
         message = [getattr(message, part.name) for part in dataclasses.fields(message)]
-    elif isinstance(message, Mapping):
-        message = list(message.values())
-    elif not isinstance(message, list | tuple | set) and hasattr(message, "__dict__"):
-        message = list(vars(message).values())
-    if isinstance(message, list | tuple | set):
-        return sum(_numbers_in(part) for part in message)
-    return 1
+    elif isinstance(message, Mapping):  # a name costs nothing, but a row's number does
+        message = [*message.values(), *(key for key in message if not isinstance(key, str))]
+    elif not isinstance(message, Collection) and hasattr(message, "__dict__"):
+        message = vars(message).values()
+    if isinstance(message, Collection):
+        return sum(_bytes_in(part, axes) for part in message)
+    return 8  # a Python number

@@ -50,6 +50,8 @@ class Replay(Run):
     running_max: NotRequired[list[float]]
     pool_best: float
     regret: float
+    cumulative_regret: list[float]
+    models: NotRequired[list[str]]  # by agent, where they differ
 
 
 def record_of(
@@ -106,7 +108,7 @@ def _best(
     queries: list[Any],
     answers: list[Any],
 ) -> Best:
-    """An agent's best observed prompt or, under preference feedback, the one it recommends."""
+    """The prompt that an agent recommends, or else its best observed or its last first prompt."""
     seen = [pair for pair in zip(queries, answers, strict=True) if pair[1] is not None]
     if not seen:
         return {"row": None, "prompt": None, "score": None}
@@ -115,11 +117,12 @@ def _best(
         text, score = max(scored, key=lambda pair: pair[1])
         return {"row": None, "prompt": text, "score": score}
 
-    if method.query == "row":
-        p, score = max(seen, key=lambda pair: pair[1])
-    elif hasattr(agent, "recommend"):
+    if hasattr(agent, "recommend"):
         p = checked_row(method.name, agent.recommend(), len(rows))
-        score = None
+        # It is None after duels, and for a prompt that the agent never played.
+        score = max((answer for query, answer in seen if query == p), default=None)
+    elif method.query == "row":
+        p, score = max(seen, key=lambda pair: pair[1])
     else:
         last_pair, _ = seen[-1]
         p = last_pair[0]
@@ -127,13 +130,13 @@ def _best(
     return {"row": rows[p], "prompt": None if texts is None else texts[p], "score": score}
 
 
-def picked_scores(run: Run, scores: Array) -> Array:
+def picked_scores(run: Run, truth: Sequence[Array]) -> Array:
     """By agent and round, the score of the pick, or of a duel's first prompt.
 
     An agent that sits a round out keeps its last pick, and before its first has its pool's worst.
     """
     picked = []
-    for pool, picks in zip(run["pools"], run["picks"], strict=True):
+    for scores, pool, picks in zip(truth, run["pools"], run["picks"], strict=True):
         row = pool[int(scores[pool].argmin())]
         rows = []
         for pick in picks:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedpob import experiments
 from fedpob._base.bundled import BUNDLED_TABLES
-from fedpob.cli._replay import replay_runs
+from fedpob.cli._replay import chosen_methods, replay_jobs, replay_runs
 from fedpob.cli._summary import of_gains, save_runs
 from fedpob.methods import Setup
 from fedpob.tasks import Table
@@ -24,7 +24,7 @@ def demo(parser: ArgumentParser) -> None:
 
     print("\nWhat a budget of LLM calls buys on the same tasks:", flush=True)
     args = parser.parse_args(_RACE.split())
-    runs = replay_runs(args)
+    runs = replay_runs(args, replay_jobs(args, chosen_methods(args)))
     save_runs(runs, args.out)
     summary = of_gains(runs)
     figure = args.out / "replay.png"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fedpob import experiments
 from fedpob._base.writing import printable
+from fedpob._harness.worlds import tables_of
 from fedpob.cli._columns import columns, number
 from fedpob.experiments import Replay
 from fedpob.tasks import Table
@@ -38,7 +39,8 @@ def explained(job: Mapping[str, Any]) -> tuple[Replay, str]:
     run = experiments.replay(**job, watch=watch)
     outcome = "first won" if "btl_scale" in run["settings"] else "score"
     header = ["round", "agent", "mean", "bonus", outcome, "trigger", "", "[row] prompt"]
-    rows = [_row(decision, run, job["table"]) for decision in decisions]
+    table = tables_of(job["table"], run["agents"], run["seed"])[0]
+    rows = [_row(decision, run, table) for decision in decisions]
     title = f"{printable(run['table'])}: {run['method']}, {run['agents']} agents"
     return run, f"{title}, seed {run['seed']}\n{columns([header, *rows], left=7)}\n"
 

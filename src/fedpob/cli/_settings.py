@@ -1,20 +1,18 @@
 """A flag for each setting of each method."""
 
 import argparse
-import ast
-import enum
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin
 
 from fedpob._base.plugins import is_plugin
-from fedpob._base.signatures import REQUIRED, Setting
+from fedpob._base.signatures import REQUIRED, Setting, alternatives, read_value
+from fedpob._harness.registry import untuned
 from fedpob.cli._parser import Parser, notice_repeat
 from fedpob.experiments import find_method
 
 _log = logging.getLogger("fedpob")
-_WORDS = {"true": True, "false": False, "none": None}
 
 
 class _KeepSetting(argparse.Action):
@@ -44,7 +42,7 @@ def _own_methods(words: list[str]) -> list[str]:
     scout = argparse.ArgumentParser(add_help=False)
     scout.add_argument("--method", "--against", nargs="*", action="extend", default=[])
     args, _ = scout.parse_known_args(words)
-    return [method for method in dict.fromkeys(args.method) if is_plugin(method)]
+    return list(filter(is_plugin, dict.fromkeys(map(untuned, args.method))))
 
 
 def _add_settings(parser: argparse.ArgumentParser, methods: Iterable[str]) -> None:
@@ -59,7 +57,7 @@ def _add_settings(parser: argparse.ArgumentParser, methods: Iterable[str]) -> No
 
 
 def _add_flag(group: Any, name: str, by_method: Mapping[str, Setting]) -> None:
-    kinds = [kind for setting in by_method.values() for kind in _alternatives(setting.kind)]
+    kinds = [kind for setting in by_method.values() for kind in alternatives(setting.kind)]
     common = {
         "action": _KeepSetting,
         "dest": f"setting {name}",  # apart from the command's own arguments
@@ -92,26 +90,14 @@ def _help(by_method: Mapping[str, Setting]) -> str:
     return f"{text} [{defaults}]"
 
 
-def _alternatives(kind: Any) -> list[Any]:
-    """The types of a union, or the one type."""
-    if get_origin(kind) is Annotated:
-        return _alternatives(get_args(kind)[0])
-    if get_origin(kind) in (Union, UnionType):
-        return [part for member in get_args(kind) for part in _alternatives(member)]
-    return [kind]
-
-
 def _value_options(kinds: Sequence[Any]) -> dict[str, Any]:
     """How argparse reads a value of any of these types."""
 
     def parse(text: str) -> Any:
-        for kind in sorted(kinds, key=lambda kind: kind in (str, Any)):  # these take any text
-            try:
-                return _read(text, kind)
-            except (ValueError, KeyError, TypeError):
-                continue
-        wanted = " or ".join(dict.fromkeys(map(_described, kinds)))
-        raise argparse.ArgumentTypeError(f"expected {wanted}, not {text!r}")
+        try:
+            return read_value(text, kinds)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     if all(get_origin(kind) is Literal for kind in kinds):
         choices = list(dict.fromkeys(choice for kind in kinds for choice in get_args(kind)))
@@ -119,51 +105,13 @@ def _value_options(kinds: Sequence[Any]) -> dict[str, Any]:
     return {"type": parse, "metavar": "N" if set(kinds) == {int} else "X"}
 
 
-def _read(text: str, kind: Any) -> Any:
-    """The value of this type that the text stands for."""
-    if get_origin(kind) is Literal:
-        return {str(choice): choice for choice in get_args(kind)}[text]
-    if kind in (bool, NoneType):
-        value = _WORDS[text.lower()]
-        if not isinstance(value, kind):
-            raise ValueError(text)
-        return value
-    if kind is Any:
-        return _literal(text)
-    container = get_origin(kind) or kind
-    if container in (list, tuple, Sequence):
-        items = [_literal(item) for item in text.strip("[]()").split(",") if item.strip()]
-        return tuple(items) if container is tuple else items
-    if container in (dict, Mapping):
-        return dict(_literal(text))
-    if isinstance(kind, enum.EnumType):
-        return kind[text]
-    return kind(text)
-
-
-def _literal(text: str) -> Any:
-    """A number, True, False, None or another Python literal; failing that, the text itself."""
-    text = text.strip()
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    for read in (ast.literal_eval, float):
-        try:
-            return read(text)
-        except (ValueError, SyntaxError):
-            continue
-    return text
-
-
-def _described(kind: Any) -> str:
-    if get_origin(kind) is Literal:
-        return ", ".join(map(str, get_args(kind)))
-    if isinstance(kind, enum.EnumType):
-        return ", ".join(kind.__members__)
-    names = {int: "a whole number", float: "a number", bool: "true, false", NoneType: "none"}
-    return names.get(kind, getattr(kind, "__name__", str(kind)))
+def open_settings(name: str) -> set[str]:
+    """The settings of a method that a flag reaches."""
+    method = find_method(name)
+    return method.options().keys() - method.fixed.keys()
 
 
 def warn_of_unused(settings: Mapping[str, Any], methods: Sequence[str]) -> None:
-    known = {name for method in methods for name in find_method(method).options()}
+    known = {name for method in methods for name in open_settings(method)}
     for name in sorted(settings.keys() - known):
         _log.warning("--%s has no effect on %s", name.replace("_", "-"), ", ".join(methods))

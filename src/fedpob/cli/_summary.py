@@ -12,6 +12,7 @@ import numpy as np
 
 from fedpob import Array, experiments, plots
 from fedpob._base.writing import printable, write_text
+from fedpob._harness.export import Mean, Row
 from fedpob._harness.paired import mean_and_margin
 from fedpob.cli._columns import columns, number
 from fedpob.experiments import Replay, mean_and_error
@@ -19,6 +20,7 @@ from fedpob.unseen import Unseen
 
 _Record = TypeVar("_Record", bound=Mapping[str, Any])
 _MOST_TASKS = 8  # more would make the table by task too wide
+_MOST_POINTS = 500  # on a curve; more only make the file large
 
 
 class Section(NamedTuple):
@@ -42,10 +44,15 @@ class Comparison(TypedDict):
     wins: int  # counts of runs
     ties: int
     losses: int
+    cumulative_gain: float  # by how much less its cumulative regret ends
+    cumulative_low: float | None
+    cumulative_high: float | None
 
 
 class Summary(NamedTuple):
-    sections: list[Section]
+    sections: list[Section]  # for the terminal
+    rows: list[Row]  # for --table,
+    note: str  # with what its numbers mean
     draw: Callable[[Path], None]
     comparisons: Sequence[Comparison] = ()
 
@@ -67,8 +74,10 @@ def _grouped(runs: Sequence[_Record], *fields: str) -> dict[Any, list[_Record]]:
     return groups
 
 
-def _leads(runs: Sequence[_Record], against: str | None, field: str) -> list[dict[str, Any]]:
-    """The other methods' runs, each with its `lead` in this field over its twin of `against`.
+def _with_leads(
+    runs: Sequence[_Record], against: str | None, **measures: Callable[[_Record], float]
+) -> list[dict[str, Any]]:
+    """The other methods' runs, with their lead in each measure over their twins of `against`.
 
     Twins share a table, a team, a budget and a seed, and so their pools and their luck.
     """
@@ -76,30 +85,81 @@ def _leads(runs: Sequence[_Record], against: str | None, field: str) -> list[dic
     def twin(run: _Record) -> tuple[object, ...]:
         return run["table"], run["agents"], run.get("calls"), run["seed"]
 
-    if against is None:
-        return []
-    theirs = {twin(run): run[field] for run in runs if run["method"] == against}
-    others = [run for run in runs if run["method"] != against]
-    return [{**run, "lead": run[field] - theirs[twin(run)]} for run in others]
+    twins = {twin(run): run for run in runs if run["method"] == against}
+    compared = []
+    for run in runs:
+        if twins and run["method"] != against:
+            other = twins[twin(run)]
+            leads = {name: measure(run) - measure(other) for name, measure in measures.items()}
+            compared.append({**run, **leads})
+    return compared
+
+
+def _note(runs: Sequence[_Record], against: str | None) -> str:
+    size = f"{len(_grouped(runs, 'table'))} table(s) and {len(_grouped(runs, 'seed'))} seed(s)"
+    note = f"Means over {size}, ± 1 standard error."
+    if against:
+        note += f" What is compared with {against} has ± half its paired 95% interval."
+    return note
 
 
 # ---- Runs of so many rounds, judged by their regret ---------------------------------------------
 
 
-def of_regrets(runs: Sequence[Replay], against: str | None = None) -> Summary:
-    sections = [_regret_table(runs)]
-    teams = _grouped(_leads(runs, against, "regret"), "method", "agents")
-    comparisons = [_comparison(group, str(against)) for group in teams.values()]
-    if comparisons:
-        sections.append(_comparison_table(comparisons, tasks=len(_grouped(runs, "task"))))
-    return Summary(sections, partial(_draw_regrets, runs), comparisons)
-
-
-def _regret_table(runs: Sequence[Replay]) -> Section:
-    rows: list[list[object]] = [["method", "agents", "score", "regret", "± s.e."]]
-    rows[0] += ["evaluations", "distinct", "exchanges"]
+def of_regrets(runs: Sequence[Replay], against: str | None, cumulative: bool) -> Summary:
+    """With `cumulative`, the terminal shows the cumulative regret too. The files always do."""
+    leads = _with_leads(
+        runs,
+        against,
+        gain=lambda run: -run["regret"],
+        cumulative_gain=lambda run: -run["cumulative_regret"][-1],
+    )
+    compared = _grouped(leads, "method", "agents")
+    comparisons = [_comparison(group, str(against)) for group in compared.values()]
+    rows = []
     for team, group in _grouped(runs, "method", "agents").items():
-        rows.append([*team, *_regret_cells(group)])
+        row = _regret_row(group)
+        if compared:  # `against` gains nothing over itself
+            row[f"gain over {against}"] = _lead(compared.get(team), "gain")
+            row["cumulative gain"] = _lead(compared.get(team), "cumulative_gain")
+        rows.append(row)
+
+    sections = [_regret_table(runs, rows, cumulative)]
+    if comparisons:
+        sections.append(_comparison_table(comparisons, len(_grouped(runs, "task")), cumulative))
+    note = f"After {runs[0]['rounds']} rounds per agent. {_note(runs, against)}"
+    return Summary(sections, rows, note, partial(_draw_regrets, runs), comparisons)
+
+
+def _regret_row(runs: Sequence[Replay]) -> Row:
+    tasks = [run["task"] for run in runs]
+    totals = [run["cumulative_regret"][-1] for run in runs]
+    return {
+        "method": runs[0]["method"],
+        "agents": runs[0]["agents"],
+        "score": float(np.mean([best["score"] or 0.0 for run in runs for best in run["best"]])),
+        "regret": Mean(*mean_and_error([run["regret"] for run in runs], tasks)),
+        "cumulative regret": Mean(*mean_and_error(totals, tasks)),
+        "evaluations": round(np.mean([run["evaluations"] for run in runs])),
+        "distinct": round(np.mean([run["distinct_evaluations"] for run in runs])),
+        "exchanges": round(np.mean([run["communication_rounds"] for run in runs])),
+        "bytes": round(np.mean([run["bytes"] for run in runs])),
+    }
+
+
+def _regret_table(runs: Sequence[Replay], results: Sequence[Row], cumulative: bool) -> Section:
+    costs = ["evaluations", "distinct", "exchanges"]
+    rows: list[list[object]] = [["method", "agents", "score", "regret", "± s.e."]]
+    if cumulative:
+        rows[0] += ["cumulative", "± s.e."]
+    rows[0] += costs
+    for result in results:
+        figures = [result["score"], *result["regret"]]
+        if cumulative:
+            figures += result["cumulative regret"]
+        spent = [result[cost] for cost in costs]
+        rows.append([result["method"], result["agents"], *map(number, figures), *spent])
+
     tables = len(_grouped(runs, "table"))
     seeds = len(_grouped(runs, "seed"))
     notes = [
@@ -107,6 +167,10 @@ def _regret_table(runs: Sequence[Replay]) -> Section:
         "agent; evaluations are in total.",
         "Score: an agent's final prompt. Regret: how far that is below the best in its pool.",
     ]
+    if cumulative:
+        notes.append(
+            "Cumulative: the regret of the prompts that an agent played, summed over rounds."
+        )
     if any(map(_has_duels, runs)):
         notes.append(
             "Preference methods see only who won each duel, and a duel is two evaluations."
@@ -114,46 +178,59 @@ def _regret_table(runs: Sequence[Replay]) -> Section:
     return Section(rows, below="\n" + "\n".join(notes))
 
 
-def _regret_cells(runs: Sequence[Replay]) -> list[str]:
-    score = np.mean([best["score"] or 0.0 for run in runs for best in run["best"]])
-    regret, error = mean_and_error([run["regret"] for run in runs], [run["task"] for run in runs])
-    evaluations = np.mean([run["evaluations"] for run in runs])
-    distinct = np.mean([run["distinct_evaluations"] for run in runs])
-    exchanges = np.mean([run["communication_rounds"] for run in runs])
-    spent = [f"{count:.0f}" for count in (evaluations, distinct, exchanges)]
-    return [f"{score:.3f}", number(regret), number(error), *spent]
-
-
 def _has_duels(run: Replay) -> bool:
     return "running_max" in run
 
 
+def _lead(runs: Sequence[Mapping[str, Any]] | None, measure: str) -> Mean:
+    """The mean lead, and half its 95% interval."""
+    if not runs:
+        return Mean(0.0, 0.0)
+    return Mean(*mean_and_margin([run[measure] for run in runs], [run["task"] for run in runs]))
+
+
+def _ends(lead: Mean) -> tuple[float | None, float | None]:
+    if isnan(lead.error):
+        return None, None
+    return lead.value - lead.error, lead.value + lead.error
+
+
 def _comparison(runs: Sequence[Mapping[str, Any]], against: str) -> Comparison:
-    gains = [0.0 - run["lead"] for run in runs]  # a lead in regret is a loss
-    gain, margin = mean_and_margin(gains, [run["task"] for run in runs])
-    wins = sum(x > 1e-12 for x in gains)  # less is the rounding of a mean
-    losses = sum(x < -1e-12 for x in gains)
+    final = _lead(runs, "gain")
+    total = _lead(runs, "cumulative_gain")
+    wins = sum(run["gain"] > 1e-12 for run in runs)  # less is the rounding of a mean
+    losses = sum(run["gain"] < -1e-12 for run in runs)
     return {
         "method": runs[0]["method"],
         "against": against,
         "agents": runs[0]["agents"],
-        "gain": gain,
-        "low": None if isnan(margin) else gain - margin,
-        "high": None if isnan(margin) else gain + margin,
+        "gain": final.value,
+        "low": _ends(final)[0],
+        "high": _ends(final)[1],
         "wins": wins,
-        "ties": len(gains) - wins - losses,
+        "ties": len(runs) - wins - losses,
         "losses": losses,
+        "cumulative_gain": total.value,
+        "cumulative_low": _ends(total)[0],
+        "cumulative_high": _ends(total)[1],
     }
 
 
-def _comparison_table(comparisons: Sequence[Comparison], tasks: int) -> Section:
+def _interval(gain: float, low: float | None, high: float | None) -> list[str]:
+    return [f"{gain:+.3f}", "-" if low is None else f"[{low:+.3f}, {high:+.3f}]"]
+
+
+def _comparison_table(comparisons: Sequence[Comparison], tasks: int, cumulative: bool) -> Section:
     rows: list[list[object]] = [["method", "agents", "gain", "95% interval", "won", "tied", "lost"]]
+    if cumulative:
+        rows[0] += ["cumulative", "95% interval"]
     for c in comparisons:
-        interval = "-"
-        if c["low"] is not None:
-            interval = f"[{c['low']:+.3f}, {c['high']:+.3f}]"
-        team = [printable(c["method"]), c["agents"]]
-        rows.append([*team, f"{c['gain']:+.3f}", interval, c["wins"], c["ties"], c["losses"]])
+        row: list[object] = [printable(c["method"]), c["agents"]]
+        row += _interval(c["gain"], c["low"], c["high"])
+        row += [c["wins"], c["ties"], c["losses"]]
+        if cumulative:
+            row += _interval(c["cumulative_gain"], c["cumulative_low"], c["cumulative_high"])
+        rows.append(row)
     unit = "The unit of an interval is the run."
     if tasks > 1:
         unit = f"The unit of an interval is the task, of which there are {tasks}."
@@ -164,20 +241,28 @@ def _comparison_table(comparisons: Sequence[Comparison], tasks: int) -> Section:
 
 
 def _draw_regrets(runs: Sequence[Replay], path: Path) -> None:
-    """Regret by round, with a panel for each kind of feedback and number of agents."""
-    panels: dict[str, list[plots.Line]] = {}
+    """Both regrets by round, with a panel for each kind of feedback and number of agents."""
+    final: dict[str, list[plots.Line]] = {}
+    total: dict[str, list[plots.Line]] = {}
     for (method, agents), group in _grouped(runs, "method", "agents").items():
-        shown = "Duels, first prompt" if _has_duels(group[0]) else "Scores, best so far"
+        kind, shown = (
+            ("Duels", "first prompt") if _has_duels(group[0]) else ("Scores", "best so far")
+        )
         team = "1 agent" if agents == 1 else f"{agents} agents"
         regrets = np.array([run["pool_best"] - np.array(run["curve"]) for run in group])
-        panels.setdefault(f"{shown}: {team}", []).append(_by_round(method, regrets, group))
-    plots.lines(panels, path, "round", "regret (± 1 s.e.)", share_y=True)
+        sums = np.array([run["cumulative_regret"] for run in group])
+        final.setdefault(f"{kind}, {shown}: {team}", []).append(_by_round(method, regrets, group))
+        total.setdefault(f"{kind}, all plays: {team}", []).append(_by_round(method, sums, group))
+    ylabels = dict.fromkeys(final, "regret (± 1 s.e.)")
+    ylabels |= dict.fromkeys(total, "cumulative regret (± 1 s.e.)")
+    plots.lines(final | total, path, "round", ylabels, share_y=True)
 
 
 def _by_round(method: str, curves: Array, runs: Sequence[Replay]) -> plots.Line:
     tasks = [run["task"] for run in runs]
-    means, errors = np.transpose([mean_and_error(column, tasks) for column in curves.T])
-    return plots.Line(method, np.arange(1, len(means) + 1), means, errors)
+    rounds = np.unique(np.linspace(1, curves.shape[1], _MOST_POINTS).round().astype(int))
+    means, errors = np.transpose([mean_and_error(curves[:, t - 1], tasks) for t in rounds])
+    return plots.Line(method, rounds, means, errors)
 
 
 # ---- Runs of so many calls, judged by their gain on unseen examples -----------------------------
@@ -187,11 +272,29 @@ def of_gains(runs: Sequence[Unseen], against: str | None = None) -> Summary:
     sections = [_gain_table(runs)]
     if 1 < len(_grouped(runs, "task")) <= _MOST_TASKS:
         sections.append(_task_table(runs))
-    leads = _leads(runs, against, "gain")
+    leads = _with_leads(runs, against, lead=itemgetter("gain"))
     if leads:
         title = f"Gain less that of {printable(str(against))}, paired, with 95% intervals:"
         sections.append(Section(_by_budget(leads, _lead_cell), title))
-    return Summary(sections, partial(_draw_gains, runs))
+    rows = _gain_rows(runs, leads, against)
+    return Summary(sections, rows, _note(runs, against), partial(_draw_gains, runs))
+
+
+def _gain_rows(
+    runs: Sequence[Unseen], leads: Sequence[Mapping[str, Any]], against: str | None
+) -> list[Row]:
+    fields = ("method", "agents", "calls")
+    compared = _grouped(leads, *fields)
+    rows = []
+    for key, group in _grouped(runs, *fields).items():
+        row: Row = dict(zip(fields, key, strict=True))
+        row["gain"] = Mean(*mean_and_error(*_by_seed(group, "gain")))
+        if key in compared:
+            row[f"lead over {against}"] = Mean(*mean_and_margin(*_by_seed(compared[key], "lead")))
+        elif compared:
+            row[f"lead over {against}"] = Mean(0.0, 0.0)
+        rows.append(row)
+    return rows
 
 
 def _gain_table(runs: Sequence[Unseen]) -> Section:

@@ -80,6 +80,7 @@ class Gram:
     """
 
     def __init__(self, X: Array, dense: Array | None = None) -> None:
+        self.d: int = X.shape[1]
         self._X = X
         self._dense = dense
         self._inverses: dict[float, Inverse] = {}  # by λ

@@ -1,18 +1,17 @@
 """Write a study's tables and figures: report.md, paper.json, and a file for each."""
 
 import json
-import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fedpob import plots
 from fedpob._base.writing import printable, write_csv, write_text
+from fedpob._harness.export import Row, flat, markdown
 from fedpob.paper._figures import figures
 from fedpob.paper._store import FORMAT
 from fedpob.paper._study import Study, StudyPlan
-from fedpob.paper._tables import TABLES, Mean, Row
+from fedpob.paper._tables import TABLES
 
 _HOW_TO_READ = """×N means N agents.
 Scores are means over agents, and the budget of rounds is per agent. "Equal total" stops N agents
@@ -43,8 +42,8 @@ def write_report(study: Study, plan: StudyPlan, out: Path) -> Report:
         path.unlink(missing_ok=True)  # from a study of other methods
         rows = list(table(study))
         if rows:
-            sections[name] = f"## {title}\n\n{_markdown(rows)}"
-            results[name] = [_flat(row) for row in rows]
+            sections[name] = f"## {title}\n\n{markdown(rows)}"
+            results[name] = [flat(row) for row in rows]
             write_csv(path, list(results[name][0]), [row.values() for row in results[name]])
 
     document = {"format": FORMAT, **size, "quick": plan.quick, "settings": settings}
@@ -75,44 +74,3 @@ def _draw_figures(study: Study, out: Path) -> list[str]:
             image = f"![{figure.ylabel} against {figure.xlabel}]({path.name})"
             sections.append(f"## Figure {number}\n\n{image}")
     return sections
-
-
-def _markdown(rows: Sequence[Row]) -> str:
-    header = [_cell(column) for column in rows[0]]
-    lines = [header, ["---"] * len(header)]
-    lines += [[_cell(value) for value in row.values()] for row in rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
-
-
-def _cell(value: Mean | str | int | float) -> str:
-    if isinstance(value, Mean):
-        return f"{value.value:.3f} ± {_cell(value.error)}"
-    if isinstance(value, str):  # a prompt is text, not Markdown
-        line = printable(" ".join(value.split()))
-        return re.sub(r"[][\\`*_<>|&~$@:]", r"\\\g<0>", line)
-    if isinstance(value, int):
-        return f"{value:,}"
-    if math.isnan(value):
-        return "-"
-    return f"{value:.3f}"
-
-
-def _flat(row: Row) -> Row:
-    """A row for CSV and JSON, with each ± in a column of its own."""
-    flat = {}
-    for column, value in row.items():
-        if isinstance(value, Mean):
-            flat[column] = _rounded(value.value)
-            flat[f"{column} ±"] = _rounded(value.error)
-        else:
-            flat[column] = _rounded(value)
-    return flat
-
-
-def _rounded(value: object) -> object:
-    """None stands for a number that is not known."""
-    if not isinstance(value, float):
-        return value
-    if math.isnan(value):
-        return None
-    return round(float(value), 6)

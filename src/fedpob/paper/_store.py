@@ -138,7 +138,7 @@ def _described(given: str | Method, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _digest(run: Replay, table: Table) -> Digest:
-    picked = picked_scores(run, table.scores)
+    picked = picked_scores(run, [table.scores] * run["agents"])
     return {
         "method": run["method"],
         "agents": run["agents"],

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob import experiments, neural
-from fedpob._harness.registry import METHODS, named_method, settings_among
+from fedpob._harness.registry import METHODS, named_method, named_methods, settings_among, untuned
 from fedpob.methods import Method
 from fedpob.paper._entries import RANDOM_PICK, Contender, entries_of
 from fedpob.paper._store import Progress, StudyJob, StudyRun, stored_runs
@@ -59,8 +59,9 @@ def run_study(plan: StudyPlan, path: Path, processes: int, progress: Progress | 
 
 def _by_name(methods: Sequence[str | Method]) -> dict[str, str | Method]:
     by_name: dict[str, str | Method] = {}
+    named = named_methods(method for method in methods if isinstance(method, str))
     for method in methods:
-        name = named_method(method).name
+        name = named[method].name if isinstance(method, str) else named_method(method).name
         if method is METHODS.get(name):
             method = name
         if by_name.setdefault(name, method) != method:
@@ -86,7 +87,7 @@ def _entries(plan: StudyPlan, methods: dict[str, str | Method]) -> list[Contende
 def _first_job(plan: StudyPlan, entry: Contender, method: str | Method) -> StudyJob:
     """The entry's run on the first table, with seed 0."""
     settings = settings_among(plan.methods, method, plan.settings)
-    if plan.quick and entry.method in neural.METHODS:
+    if plan.quick and untuned(entry.method) in neural.METHODS:
         settings.setdefault("steps", 20)
     if entry.ablation is not None:
         name, value = entry.ablation

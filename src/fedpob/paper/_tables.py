@@ -2,24 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from fedpob import Array
+from fedpob._harness.export import Mean, Row
 from fedpob._harness.paired import mean_and_margin
 from fedpob.experiments import mean_and_error
 from fedpob.paper._entries import PROPOSED, SIZES, Contender, compared
 from fedpob.paper._store import StudyRun
 from fedpob.paper._study import Study
 
-Row = dict[str, Any]  # by column
 Runs = Sequence[StudyRun]
-
-
-class Mean(NamedTuple):
-    value: float
-    error: float
 
 
 # ---- Measures ----------------------------------------------------------------------------------
