@@ -8,7 +8,7 @@ BIN := .venv/bin
 run: .venv/has-base  ## the bundled experiment
 	@$(BIN)/fedpob
 
-test: .venv/has-test  ## tests of the models and flower extras skip unless those are installed
+test: .venv/has-test  ## tests of the models, flower and browser extras skip unless those are installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-spec: .venv/has-test  ## the verification suite alone: the spec and the claims
@@ -36,7 +36,8 @@ federation: .venv/has-flower  ## three Flower nodes on this machine
 federation-network: .venv/has-flower .venv/has-test  ## docs/federation.md in network namespaces; needs root
 	$(BIN)/pytest --capture=no tests/examples/flower_network.py
 
-notebook: .venv/has-notebook  ## the walkthrough as a Jupyter notebook, run, in fedpob-out/
+notebook: .venv/has-notebook  ## the lecture as a Jupyter notebook, and the wheel that it needs, in fedpob-out/
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir fedpob-out .
 	$(BIN)/python tools/notebook.py
 
 $(BIN)/python:

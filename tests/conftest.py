@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-EXTRAS = {"models": "sentence_transformers", "flower": "flwr"}
+EXTRAS = {"models": "sentence_transformers", "flower": "flwr", "browser": "playwright"}
 
 
 @pytest.fixture(scope="session")

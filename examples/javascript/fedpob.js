@@ -241,4 +241,7 @@ class FedOneServer {
   }
 }
 
-module.exports = { Agent, Server, PrefAgent, PrefServer, FedOneAgent, FedOneServer, playRound };
+// A browser has no `module`: there, later scripts see all of this file's names.
+if (typeof module !== "undefined") {
+  module.exports = { Agent, Server, PrefAgent, PrefServer, FedOneAgent, FedOneServer, playRound };
+}
