@@ -10,15 +10,16 @@ through `ask_whole`, which buys only what the store does not have. A call that f
 error, and is never stored. docs/endpoints.md describes failures, refusals and the store.
 """
 
+import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from fedpob import Array
 from fedpob._base.checks import check_integer, check_positive
-from fedpob._client import embeddings, local
+from fedpob._client import embeddings, fields, local
 from fedpob._client.buying import Order, Rejected, Spend, buy
 from fedpob._client.http import Client
 from fedpob._client.responses import Message
@@ -38,10 +39,11 @@ class Question(NamedTuple):
 
 
 class Model:
-    """A source of replies. `_source`, `name` and `max_tokens` identify it in a store."""
+    """A source of replies. `_source` and the three settings above it identify it in a store."""
 
     name: str
     max_tokens: int | None = None
+    request_json: Mapping[str, Any] = {}
     _source: str
     _batch = 1  # questions that one `_generate` takes
     workers = 1  # calls of `_generate` in flight
@@ -51,6 +53,12 @@ class Model:
     ) -> list[Reply]:
         """A new reply to each question. It calls `spend` before every call that it makes."""
         raise NotImplementedError
+
+    def for_writing(self) -> Self:
+        """This model without the format that `request_json` gives answers, to write prompts."""
+        writer = copy.copy(self)
+        writer.request_json = fields.without_format(self.request_json)
+        return writer
 
     @cached_property
     def _tallies(self) -> defaultdict[int | None, Tally]:
@@ -73,32 +81,41 @@ def ask_whole(
     sample: int = 0,
     *,
     watch: Callable[[int, Reply], None] | None = None,
+    excused: Callable[[], bool] | None = None,
 ) -> list[Reply]:
     """One reply for each question. Above temperature 0, question i is sample number `sample + i`.
 
     `watch(i, reply)` is told of each reply as it is found or bought, and may raise to stop.
+    Replies that are mostly empty stop the run, unless `excused()` says that the model is fine.
+    The store keeps a reply whole, and it is returned without its reasoning.
     """
     temperature = check_positive("the temperature", temperature, or_zero=True)
     asked = [Question(q) if isinstance(q, str) else q for q in questions]
     samples = [sample + i if temperature else 0 for i in range(len(asked))]
     requests = [_request(model, q, temperature, n) for q, n in zip(asked, samples, strict=True)]
     tally = model._tallies[model.max_tokens]
+    replies: dict[int, Reply] = {}
 
     def generate(batch: list[int], spend: Spend) -> list[Reply]:
         new = model._generate([asked[i] for i in batch], temperature, samples[batch[0]], spend)
-        return [_answer(reply) for reply in new]
+        return [_within_limit(reply) for reply in new]
+
+    def check(early: bool) -> None:
+        tally.check(model.max_tokens, early, excused=bool(excused and excused()))
 
     def arrived(i: int, reply: Reply, stored: bool) -> None:
-        tally.add(requests[i], reply, asked[i].place)
+        replies[i] = reply._replace(text=strip_thinking(reply.text))
+        tally.add(requests[i], replies[i], asked[i].place)
+        tally.check_window(_sent(asked[i]), reply, asked[i].place)
         if watch:
-            watch(i, reply)
+            watch(i, replies[i])
         if not stored:
-            tally.check(model.max_tokens, early=True)
+            check(early=True)
 
-    orders = [Order(r, _length(q), _rows(q)) for r, q in zip(requests, asked, strict=True)]
-    replies = buy(orders, generate, store, model._batch, model.workers, arrived)
-    tally.check(model.max_tokens)
-    return replies
+    orders = [Order(r, len(_sent(q)), _rows(q)) for r, q in zip(requests, asked, strict=True)]
+    buy(orders, generate, store, model._batch, model.workers, arrived, proven=bool(tally.met))
+    check(early=False)
+    return [replies[i] for i in range(len(asked))]
 
 
 def _request(model: Model, question: Question, temperature: float, sample: int) -> str:
@@ -106,11 +123,13 @@ def _request(model: Model, question: Question, temperature: float, sample: int) 
     settings: dict[str, object] = {"max_tokens": model.max_tokens, "temperature": temperature}
     if question.system is not None:
         settings["system"] = question.system
+    if model.request_json:
+        settings["request_json"] = model.request_json
     return request(model._source, model.name, question.text, sample, **settings)
 
 
-def _length(question: Question) -> int:
-    return len(question.text) + len(question.system or "")
+def _sent(question: Question) -> str:
+    return (question.system or "") + question.text
 
 
 def _rows(question: Question) -> tuple[str, ...]:
@@ -124,11 +143,10 @@ def _messages(question: Question) -> list[Message]:
     return [Message(role="system", content=question.system), user]
 
 
-def _answer(reply: Reply) -> Reply:
-    """The reply without its reasoning."""
+def _within_limit(reply: Reply) -> Reply:
     if len(reply.text) > _MAX_REPLY:
         raise Rejected(f"a reply is longer than the limit of {_MAX_REPLY:,} characters")
-    return reply._replace(text=strip_thinking(reply.text))
+    return reply
 
 
 # ---- The three kinds of model ------------------------------------------------------------------
@@ -172,7 +190,7 @@ class Endpoint(Model):
     """A model behind an OpenAI-compatible API; `base_url` usually ends in /v1.
 
     `api_key` defaults to the key that the environment holds for that host. `timeout` is in
-    seconds, for a whole reply.
+    seconds, for a whole reply. `request_json` holds further fields for each chat request.
     """
 
     max_tokens: int
@@ -187,10 +205,12 @@ class Endpoint(Model):
         workers: int = 4,
         timeout: float = 120,
         retries: int = 5,
+        request_json: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = name
         self.max_tokens = check_integer("max_tokens", max_tokens, 1)
         self.workers = check_integer("workers", workers, 1, 256)
+        self.request_json = {} if request_json is None else fields.checked(request_json)
         self._client = Client(base_url, api_key, self.workers, timeout, retries)
         self._source = self._client.address
 
@@ -203,6 +223,7 @@ class Endpoint(Model):
             "messages": _messages(question),
             "temperature": temperature,
             "max_tokens": self.max_tokens,
+            **self.request_json,
         }
         return [self._client.chat(body, spend, question.place)]
 

@@ -17,6 +17,7 @@ from fedpob.store import Reply, Stopped
 
 BACKOFF = 0.5  # seconds before the first retry, doubling each time
 _MAX_BACKOFF = 30  # seconds
+_RATE_LIMITED = 10  # times as long a backoff, so that five retries outlast a limit for each minute
 _MAX_WAIT = 120  # seconds; a server that asks for more stops the run
 _MAX_BODY = 32 * 2**20  # bytes of one response
 _OPTIONAL = ("max_tokens", "temperature")  # fields that some models refuse
@@ -53,6 +54,8 @@ class Client:
             try:
                 reply = self.post("chat/completions", sent, self._read_chat, spend, place)
             except Failure as failure:
+                if failure.is_cut():
+                    return Reply("", cut=True)
                 if failure.is_refusal():
                     return Reply("", refusal=self.describe(failure))
                 named = [field for field in _OPTIONAL if field in sent and failure.names(field)]
@@ -93,7 +96,7 @@ class Client:
         messages = sent["messages"]
         if len(messages) > 1 and failure.is_about_system_role():
             return RuntimeError(f"{why} ({sent['model']} takes no system message: use --role user)")
-        if failure.status < 400 or failure.status in (401, 402, 404, 405):  # no input causes these
+        if failure.status < 400 or failure.status in (404, 405) or failure.is_about_account():
             return self.error(failure)
         if not place:
             why += f" (the request ends {messages[-1]['content'][-80:]!r})"
@@ -102,9 +105,9 @@ class Client:
     def error(self, failure: Failure) -> RuntimeError:
         """The error for a failure that another try cannot mend."""
         why = f"{self.address}: {self.describe(failure)}"
-        if failure.status == 402:
+        if failure.is_no_credit():
             return Stopped(f"no credit at {why}")
-        if failure.status == 401 and not self._key:
+        if failure.is_bad_key() and not self._key:
             why += " (no key was sent: see --api-key-env)"
         if failure.status == 404:
             why += " (check the model's name, and that the base URL has its /v1)"
@@ -136,7 +139,7 @@ class Client:
                     raise
                 if path == "embeddings" and failure.is_too_long():  # some servers say it in a 500
                     raise
-                if failure.wait is not None and self._answered > answered:
+                if failure.is_rate_limit() and self._answered > answered:
                     failures = 0  # it is only waiting for its turn
                 answered = self._answered
                 failures += 1
@@ -147,11 +150,13 @@ class Client:
         why = f"{self.address}: {self.describe(failure)}"
         asked = failure.wait or 0
         if failures > self._retries:
-            kind = Unanswered if failure.connected else Stopped  # may the input be to blame?
+            kind = Unanswered if failure.may_be_the_input() else Stopped
             raise kind(f"{why} (tried {failures} times)") from None
         if asked > _MAX_WAIT:
             raise Stopped(f"{why} (it asks to wait {asked:.0f} s)") from None
         backoff = min(BACKOFF * 2.0 ** (failures - 1), _MAX_BACKOFF)
+        if failure.status == 429 and not asked:
+            backoff = min(backoff * _RATE_LIMITED, 2 * _MAX_BACKOFF)
         wait = asked + backoff * random.uniform(0.5, 1)
         if place:
             why += f" (for {place})"

@@ -1,6 +1,7 @@
 """Hugging Face models on this machine. Their libraries are imported only when one is needed."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -13,6 +14,7 @@ from fedpob._client.responses import Message
 from fedpob.store import Reply
 
 _USUAL_CONTEXT = 8192  # tokens, for a model that states no limit
+_ABOUT_REASONING = re.compile("think|thought|channel|message", re.IGNORECASE)  # special tokens
 
 
 @contextmanager
@@ -70,7 +72,8 @@ class LanguageModel:
         spend: Spend,
     ) -> list[Reply]:
         """A reply to each chat, or a refusal if it leaves no room for one."""
-        context = getattr(self.network.config, "max_position_embeddings", _USUAL_CONTEXT)
+        config = self.network.config.get_text_config()  # a model that also sees images has two
+        context = getattr(config, "max_position_embeddings", _USUAL_CONTEXT)
         inputs = [self._tokens(chat) for chat in chats]
         fitting = [tokens for tokens in inputs if len(tokens) + max_tokens <= context]
         spend(len(fitting), 0)
@@ -134,6 +137,14 @@ class LanguageModel:
     def _decode(self, row: list[int], input_tokens: int) -> Reply:
         ends = np.ravel(self.network.generation_config.eos_token_id).tolist()
         length = next((i + 1 for i, token in enumerate(row) if token in ends), len(row))
-        text = self.tokenizer.decode(row[:length], skip_special_tokens=True)
+        shown = [token for token in row[:length] if token not in self._hidden_tokens]
         cut = row[length - 1] not in ends
-        return Reply(text, cut, input_tokens, length)
+        return Reply(self.tokenizer.decode(shown), cut, input_tokens, length)
+
+    @cached_property
+    def _hidden_tokens(self) -> set[int]:
+        """The special tokens, but for those that tell where the reasoning starts and ends."""
+        added = self.tokenizer.added_tokens_decoder
+        special = {i for i, token in added.items() if token.special}
+        special.update(self.tokenizer.all_special_ids)
+        return {i for i in special if not _ABOUT_REASONING.search(self.tokenizer.decode([i]))}

@@ -81,7 +81,9 @@ _TOO_LONG = _words(
     "(model|exceed.{0,20}) token limit",
     "reduce the length",
     "above max length",
+    "too large to process",
 )
+_NO_ROOM = _words("could not finish the message because", "output limit was reached")
 # These stop every request for a time, whatever else the message says.
 _NOT_THIS_REQUEST = _words(
     r"\b(account|organi[sz]ation|key|access|project|resource)\b.{0,60}"
@@ -92,6 +94,9 @@ _NOT_THIS_REQUEST = _words(
     "rate limit exceeded.{0,3}$",
 )
 _NO_CREDIT = _words("insufficient quota", "credit balance", "insufficient (balance|credits)")
+_BAD_KEY = _words(
+    "(invalid|incorrect|missing|expired)( x)? api key", "api key (is )?(not valid|invalid|expired)"
+)
 _NO_SYSTEM = _words(
     r"(system|developer)\W{0,2}(role|message|prompt|instruction)s?.{0,20}(not|unsupp)",
     r"(not support|unsupported).{0,30}\bsystem",
@@ -101,6 +106,7 @@ _WAIT = _words(
     r"""retry (delay|after)(?: seconds)?\W{1,6}(?P<field>\d[\d.hms]*)""",
     r"(retry|try again) in (?P<prose>\d[\d.hms]*)",
 )
+_RESET = re.compile(r"""ratelimit-reset['"]: ?['"]?(\d+(?:\.\d+)?)""", re.IGNORECASE)
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "": 1}
 
 
@@ -121,6 +127,26 @@ class Failure(Exception):
         if self.status == 402:  # with a wait, it is a budget for the calls in flight
             return self.wait is not None
         return self.status in (0, 408, 409, 429) or self.status >= 500
+
+    def is_rate_limit(self) -> bool:
+        return self.status == 429 or self.wait is not None
+
+    def may_be_the_input(self) -> bool:
+        """A rate limit is about the input only if that alone is more than a minute's tokens."""
+        return self.connected and (self.status != 429 or self.says(_TOO_LONG))
+
+    def is_no_credit(self) -> bool:
+        return self.status == 402 or self.says(_NO_CREDIT)
+
+    def is_bad_key(self) -> bool:
+        return self.status == 401 or self.says(_BAD_KEY)
+
+    def is_about_account(self) -> bool:
+        return self.is_no_credit() or self.is_bad_key()
+
+    def is_cut(self) -> bool:
+        """Reasoning used up the cap on tokens, which some providers report as an error."""
+        return self.is_bad_request() and self.says(_NO_ROOM)
 
     def is_bad_request(self) -> bool:
         return self.status in (400, 413, 422)
@@ -154,6 +180,8 @@ def read_body(status: int, headers: Mapping[str, str], text: str) -> Any:
     failure.wait = _wait_in_headers(headers)
     if failure.wait is None and failure.status in (402, 429, 503):
         failure.wait = _wait_in_body(text)
+    if failure.wait is None and failure.status == 429:
+        failure.wait = _wait_until_reset(headers, text)
     if failure.status == 429 and _NO_CREDIT.search(failure.codes):
         failure.status = 402
         failure.wait = None
@@ -231,6 +259,19 @@ def _wait_in_body(text: str) -> float | None:
     return max(waits, default=None)
 
 
+def _wait_until_reset(headers: Mapping[str, str], text: str) -> float | None:
+    """The seconds until a rate limit is reset. OpenRouter may quote that header in the body."""
+    match = _RESET.search(f"{dict(headers)} {text[:20_000]}")
+    if not match:
+        return None
+    reset = float(match[1])
+    if reset > 1e12:  # milliseconds since 1970
+        reset /= 1000
+    if reset > 1e9:  # seconds since 1970, and not from now
+        reset -= time.time()
+    return reset if reset > 0 else None
+
+
 def read_chat(document: Any) -> Reply:
     """The reply or refusal in a chat completion. A fragment is never a reply."""
     usage = read_usage(document)
@@ -279,9 +320,18 @@ def read_usage(document: Any) -> Reply:
     usage = document.get("usage")
     if not isinstance(usage, dict):
         return Reply("")
+    read = _amount(usage, "prompt_tokens")
+    written = _amount(usage, "completion_tokens")
+    total = _amount(usage, "total_tokens")
+    if read is not None and total is not None and total >= read:
+        written = max(written or 0, total - read)  # Gemini counts thinking only in the total
+    cost = _amount(usage, "cost")
+    upstream = _amount(usage.get("cost_details"), "upstream_inference_cost")
+    if upstream is not None and usage.get("is_byok") is not False:
+        cost = (cost or 0) + upstream  # with the user's own key, OpenRouter's cost is just its fee
+    return Reply("", False, read, written, cost)
 
-    def amount(name: str) -> Any:
-        value: Any = usage.get(name)
-        return value if type(value) in (int, float) and 0 <= value < 1e15 else None
 
-    return Reply("", False, amount("prompt_tokens"), amount("completion_tokens"), amount("cost"))
+def _amount(usage: Any, name: str) -> Any:
+    value: Any = usage.get(name) if isinstance(usage, dict) else None
+    return value if type(value) in (int, float) and 0 <= value < 1e15 else None

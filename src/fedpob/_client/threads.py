@@ -1,5 +1,6 @@
 """Run jobs on threads that a hanging call cannot keep alive."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 _GRACE = 5  # seconds that Ctrl-C waits for the jobs in flight
+_STEP = 0.1  # seconds
 
 Job = TypeVar("Job")
 
@@ -41,15 +43,23 @@ def run_all(
             events.append(threading.Event())
             threading.Thread(target=worker, args=[events[-1]], daemon=True).start()
         for done in events:
-            done.wait()
+            wait_for(done)
     except KeyboardInterrupt:  # calls in flight are paid for: give them a moment to arrive
         halt.set()
         deadline = time.monotonic() + _GRACE
         for done in events:
-            done.wait(max(0, deadline - time.monotonic()))
+            wait_for(done, deadline - time.monotonic())
         raise
     if errors:
         raise errors[0]
+
+
+def wait_for(event: threading.Event, seconds: float = math.inf) -> bool:
+    """`event.wait`, in short steps, because on Windows Ctrl-C does not interrupt one wait."""
+    deadline = time.monotonic() + seconds
+    while not event.is_set() and (left := deadline - time.monotonic()) > 0:
+        event.wait(min(left, _STEP))
+    return event.is_set()
 
 
 def _drain(queue: SimpleQueue[Job], work: Callable[[Job], None], halt: threading.Event) -> None:

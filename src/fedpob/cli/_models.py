@@ -1,8 +1,9 @@
 """The models and the reply store that a command's flags ask for, and what they cost."""
 
+import json
 import os
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +15,7 @@ from fedpob import llm
 from fedpob._base.checks import check_integer
 from fedpob.cli._parser import flag_group
 from fedpob.store import Stopped, Store
+from fedpob.tasks import read_text
 
 
 def _endpoint(args: Namespace, name: str, url: str, max_tokens: int = 1) -> llm.Endpoint:
@@ -25,6 +27,7 @@ def _endpoint(args: Namespace, name: str, url: str, max_tokens: int = 1) -> llm.
         workers=args.workers,
         timeout=args.timeout,
         retries=args.retries,
+        request_json=args.request_json,
     )
 
 
@@ -46,6 +49,8 @@ def model_from(args: Namespace, name: str | None = None, at_least: int = 1) -> l
     max_tokens = max(at_least, check_integer("--max-tokens", args.max_tokens, 1))
     if args.base_url:
         return _endpoint(args, name, args.base_url, max_tokens)
+    if args.request_json:
+        raise ValueError("--request-json is for a model at an endpoint; give --base-url too")
     return llm.Local(name, max_tokens=max_tokens)
 
 
@@ -99,9 +104,24 @@ def _bill(usage: Mapping[str, Any]) -> str:
     tokens = "tokens unknown"
     if usage["input_tokens"] is not None and usage["output_tokens"] is not None:
         tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    if "cost_at_least" in usage:
+        return f"{tokens}, cost at least {usage['cost_at_least']:g} (some calls gave no price)"
     if usage["cost"] is None:
         return f"{tokens}, cost unknown"
     return f"{tokens}, cost {usage['cost']:g}"
+
+
+def _parse_fields(text: str) -> Any:
+    """JSON, or the name of a file that holds it, since Windows makes JSON hard to type."""
+    if os.path.isfile(text):  # unlike Path.is_file, it takes any text
+        text = read_text(text)
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ArgumentTypeError(f"this is neither a file nor valid JSON ({error})") from None
+    if not isinstance(fields, dict):
+        raise ArgumentTypeError('expected a JSON object, such as {"seed": 1}')
+    return fields
 
 
 def add_model_flags(parser: ArgumentParser, *, embeddings: bool) -> None:
@@ -145,6 +165,12 @@ def add_model_flags(parser: ArgumentParser, *, embeddings: bool) -> None:
         type=int,
         default=5,
         help="further tries after a passing failure (default: 5)",
+    )
+    add_argument(
+        "--request-json",
+        metavar="JSON",
+        type=_parse_fields,
+        help="further fields for each chat request, such as response_format; or a file of them",
     )
     if embeddings:
         add_argument(

@@ -12,9 +12,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from fedpob._base.checks import check_integer
+from fedpob.metrics._replies import strip_thinking
 from fedpob.store import _database
 
 FORMAT = _database.FORMAT  # of the SQLite file; see docs/endpoints.md
@@ -37,6 +38,7 @@ class _Bill(TypedDict):
     input_tokens: int | None
     output_tokens: int | None
     cost: float | None
+    cost_at_least: NotRequired[float]  # of the replies that have a price, if only some do
 
 
 class Total(_Bill):
@@ -142,8 +144,9 @@ class Store:
         return Reply(text, bool(cut), *bill)
 
     def _is_stale(self, request: str, reply: Reply) -> bool:
-        empty = not reply.text and not reply.cut  # a cut reply would only be cut again
-        return self._retry_empty and empty and _key(request) not in self._seen
+        if not self._retry_empty or reply.cut:  # a cut reply would only be cut again
+            return False
+        return not strip_thinking(reply.text) and _key(request) not in self._seen
 
     def put(self, replies: Mapping[str, Reply]) -> None:
         """Keep new replies, all or none. A request's first reply stands, but for `retry_empty`."""
@@ -226,18 +229,22 @@ class Store:
 
 
 def _brief(reply: Reply) -> Reply:
-    """What the counts need of a reply."""
-    return reply._replace(text=reply.text[:1], refusal=reply.refusal[:1])
+    """What the counts need of a reply. One that is all reasoning is empty."""
+    return reply._replace(text=strip_thinking(reply.text)[:1], refusal=reply.refusal[:1])
 
 
 def _bill(replies: Sequence[Reply]) -> _Bill:
     """Tokens and cost. A refusal that states no usage is a failed call, which has none."""
     billed = [reply for reply in replies if not reply.refusal or reply.input_tokens is not None]
-    return {
+    bill: _Bill = {
         "input_tokens": _sum([reply.input_tokens for reply in billed]),
         "output_tokens": _sum([reply.output_tokens for reply in billed]),
         "cost": _sum([reply.cost for reply in billed]),
     }
+    priced = [reply.cost for reply in billed if reply.cost]
+    if bill["cost"] is None and priced:
+        bill["cost_at_least"] = _sum(priced)
+    return bill
 
 
 def _sum(parts: list[Any]) -> Any:
