@@ -39,7 +39,7 @@ class Question(NamedTuple):
 
 
 class Model:
-    """A source of replies. `_source` and the three settings above it identify it in a store."""
+    """A source of replies. A store knows it by its source, name and the two settings."""
 
     name: str
     max_tokens: int | None = None
@@ -54,11 +54,11 @@ class Model:
         """A new reply to each question. It calls `spend` before every call that it makes."""
         raise NotImplementedError
 
-    def for_writing(self) -> Self:
-        """This model without the format that `request_json` gives answers, to write prompts."""
-        writer = copy.copy(self)
-        writer.request_json = fields.without_format(self.request_json)
-        return writer
+    def unformatted(self) -> Self:
+        """A copy without the format that `request_json` gives answers, for prompts and verdicts."""
+        model = copy.copy(self)
+        model.request_json = fields.without_format(self.request_json)
+        return model
 
     @cached_property
     def _tallies(self) -> defaultdict[int | None, Tally]:

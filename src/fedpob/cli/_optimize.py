@@ -76,7 +76,7 @@ def session_from(args: Namespace, hold_out: bool = True) -> Iterator[Session]:
     options["llm"] = model_from(args)
     options["writer"] = model_from(args, args.writer_model, ROOM_TO_WRITE)
     if args.judge or args.judge_model:
-        options["judge_llm"] = model_from(args, args.judge_model, ROOM_TO_WRITE)
+        options["judge_llm"] = model_from(args, args.judge_model, ROOM_TO_WRITE).unformatted()
     options["table"] = "+".join(path.stem for path in args.prompts) or "pool"
     options["files"] = [*args.examples, *args.test, *args.prompts, args.start_file]
     options["typed"] = getattr(args, "given", {})

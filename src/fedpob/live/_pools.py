@@ -1,6 +1,5 @@
 """Have an LLM write a pool of prompts, and merge the pools of several agents."""
 
-import copy
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -165,7 +164,7 @@ def writing_room(max_tokens: int, start: str | None) -> int:
 def _with_room(model: Model, start: str | None) -> Model:
     if model.max_tokens is None:
         return model
-    writer = copy.copy(model)  # the caller may score with the same model
+    writer = model.unformatted()  # a copy: the caller may score with the same model
     writer.max_tokens = writing_room(model.max_tokens, start)
     return writer
 

@@ -78,6 +78,7 @@ def _with_writer(setup: Setup, lineup: Lineup, writer: Model, store: Store) -> S
     texts = setup.prompts
     if plan.method.query == "texts" and job.start:
         texts = [list(dict.fromkeys([job.start, *pool])) for pool in texts]
+    writer = writer.unformatted()
     samples = count(job.seed * 10**6)
     shown = lineup.teams[0].splits.demonstrations if len(plan.teams) == 1 else []
 
@@ -114,7 +115,7 @@ def _open_judge(plan: Plan, model: Model, store: Store) -> Iterator[Judge | None
         with Store(store.path) as answers:  # they share the file, but are no part of the bill
             yield human_judge(task, answers)
     elif job.judge == "llm":
-        yield llm_judge(as_model(job.judge_llm or model, store), task, store)
+        yield llm_judge(as_model(job.judge_llm or model.unformatted(), store), task, store)
     else:
         yield job.judge if callable(job.judge) else None
 

@@ -1,10 +1,10 @@
 """Build each example's input from its columns."""
 
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
+from fedpob._base.shell import shell_word
 from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
 from fedpob.tasks._cells import whole_text
 from fedpob.tasks._chats import CHATS
@@ -145,7 +145,7 @@ def notice_unused(sheet: Sheet, sent: list[int], used: Sequence[int], templated:
         remedy = f"add {{{first}}} to --input-template"
     else:
         names = [sheet.columns[i] for i in sorted([*sent, unused[0]])]
-        remedy = "give " + " ".join(f"--input-column {shlex.quote(name)}" for name in names)
+        remedy = "give " + " ".join(f"--input-column {shell_word(name)}" for name in names)
     listed = ", ".join(repr(sheet.columns[i]) for i in unused)
     notice(f"{sheet.path}: the model does not see {listed:.200}; to send {first!r}, {remedy}")
 
