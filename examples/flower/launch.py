@@ -28,8 +28,9 @@ OUTCOMES = DATA / "outcomes" / "opposites.google-flan-t5-base.json"
 
 def main(argv: list[str] | None = None) -> int:
     args = parse(argv)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"):
+        if hasattr(signal, name):  # Windows has the last, and not the one before it
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         return 0 if launch(args) else 1
     except KeyboardInterrupt:
@@ -44,7 +45,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--method", choices=METHODS, help="default: fedpob; with --calls, fedpob-race")
-    add("--settings", default="", help="the method's, such as 'threshold=1, nu=1'")
+    add("--settings", default="", help='settings of the method, such as "threshold=1, nu=1"')
     add("--agents", type=int, default=3, help="SuperNodes (default: 3)")
     add("--rounds", type=int, default=12, help="default: 12")
     add("--calls", type=int, help="each node's budget in a race (default: 250)")
@@ -66,7 +67,9 @@ def launch(args: argparse.Namespace) -> bool:
         raise ValueError(f"{table.name} has no embeddings")
     config = {key: vars(args)[key] for key in ("method", "settings", "agents", "rounds", "calls")}
     config |= {"dimension": table.embeddings.shape[1], "timeout": 300}
-    app = tomllib.loads((APP / "pyproject.toml").read_text())["tool"]["flwr"]["app"]
+    if args.method == "fedone":
+        config["prompts"] = str((args.table or TABLE).resolve())
+    app = tomllib.loads((APP / "pyproject.toml").read_text("utf-8"))["tool"]["flwr"]["app"]
     terms = make_terms(app["config"] | config)
     build(terms)  # refuses a bad setting before anything starts
     if args.out:

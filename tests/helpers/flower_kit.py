@@ -35,6 +35,7 @@ def make_outcomes():
 def run_config(method="fedpob", **changes):
     own = {
         "fedpob": {"settings": "threshold=2"},
+        "fedone": {"settings": "length=4, vocabulary=4"},
         "fedpob-race": {"settings": "exchanges=4", "calls": 60},
     }
     return {
@@ -59,6 +60,10 @@ class Wire:
 
     def __init__(self, folder, method="fedpob", fault=None, **changes):
         folder.mkdir(exist_ok=True)
+        if method == "fedone":
+            shared = ["open prompt", *(f"open {i}" for i in range(40))]
+            tasks.write_csv(folder / "shared.csv", ["prompt"], [[prompt] for prompt in shared])
+            changes = {"prompts": str(folder / "shared.csv"), **changes}
         self.terms = make_terms(run_config(method, **changes))
         table = make_outcomes() if method == "fedpob-race" else make_table()
         self.configs = share_out(table, self.terms, folder)

@@ -9,12 +9,15 @@ from federation.protocol import whole_number
 from fedpob import llm
 
 # The flags of `fedpob optimize` that are a party's own. The run decides the others.
+POOL_FLAGS = (
+    *("prompts", "prompt-column", "pool-size", "writer-model"),
+    *("embeddings", "embedding-model", "embedding-url"),
+)
 FLAGS = (
     *("examples", "test", "validation-size", "skip"),
     *("input-column", "input-template", "answer-column"),
-    *("prompts", "prompt-column", "pool-size", "writer-model", "start", "start-file"),
-    *("embeddings", "embedding-model", "embedding-url"),
-    *("metric", "paper-metric", "role", "template"),
+    *POOL_FLAGS,
+    *("start", "start-file", "metric", "paper-metric", "role", "template"),
     *("model", "base-url", "api-key-env", "max-tokens", "workers", "timeout", "retries"),
     *("max-calls", "store"),
 )

@@ -7,7 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from federation.protocol import Packet, Terms, as_message, build, disagreement, races, whole_number
+from federation.protocol import (
+    Packet,
+    Terms,
+    as_message,
+    build_team,
+    disagreement,
+    races,
+    whole_number,
+)
 
 _log = logging.getLogger("fedpob")
 
@@ -37,7 +45,10 @@ class Hub:
     def __init__(self, terms: Terms, transport: Transport) -> None:
         self.terms = terms
         self.transport = transport
-        self.blank, self.server = build(terms)  # the blank agent only tells the type of an upload
+        team = build_team(terms)
+        self.blank = team.agents[0]  # it only tells the type of an upload
+        self.server: Any = team.server
+        self.active = team.active  # who plays a round, if not everybody does
         self.broadcast: dict[str, Any] = {}  # the latest, which sums up all before it
         self.members: dict[int, _Member] = {}  # by node
         self.sync_rounds: list[int] = []
@@ -58,14 +69,23 @@ class Hub:
         self._ask("finish", t, self.transport.nodes())
         if races(self.terms):
             self._name_the_unfinished()
+        if self.active and not self.sync_rounds:
+            raise RuntimeError("no node played a round; see the nodes' logs")
         record = {"sync_rounds": self.sync_rounds, "bytes": self.bytes, "seconds": seconds}
         return Packet({"terms": self.terms, **record}, self.broadcast)
 
     def play_round(self, t: int) -> list[int]:
         """Round t. Returns the agents that answered."""
-        replies = self._ask("step", t, {*self.transport.nodes(), *self.awaited})
+        nodes = {*self.transport.nodes(), *self.awaited}
+        if self.active:
+            present = self._introduce(t, nodes)
+            chosen = self.active(t)  # FedOne, step 1
+            replies = self._ask("step", t, [n for n in present if self.members[n].agent in chosen])
+        else:
+            replies = self._ask("step", t, nodes)
+            present = set(replies)
         # A race that has begun goes on to its finish, so that nodes at their caps get an answer.
-        if not replies and not (races(self.terms) and self.members):
+        if not present and not (races(self.terms) and self.members):
             raise RuntimeError(f"no node took part in round {t}; see the nodes' logs")
 
         # A node asks for a sync by attaching its upload, which saves a message.
@@ -77,6 +97,11 @@ class Hub:
             self._add(uploads)
             self.sync_rounds.append(t)
         return sorted(self.members[node].agent for node in replies)
+
+    def _introduce(self, t: int, nodes: set[int]) -> set[int]:
+        """Ask the new ones of these nodes which agent they are. Returns all that have said so."""
+        self._ask("hello", t, nodes - self.members.keys())
+        return nodes & self.members.keys()
 
     def _add(self, uploads: dict[int, Packet]) -> None:
         """Add in the agents' order, so that sums round as they do in one process."""

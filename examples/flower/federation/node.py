@@ -26,8 +26,9 @@ from federation.protocol import (
     disagreement,
     races,
     whole_number,
+    writes,
 )
-from fedpob import tasks
+from fedpob import fedone, tasks
 
 COINS = 5  # the random stream from which `fedpob optimize` draws its duels
 _log = logging.getLogger("fedpob")
@@ -49,7 +50,9 @@ def _respond(config: NodeConfig, run: int, request: Packet) -> Packet:
     asked = request.header["terms"]
 
     # The terms as this node has them. It pays for no score until they are the run's.
-    own = {"format": FORMAT, "fedpob": fedpob.__version__, "embedding-model": config.encoder}
+    own = {"format": FORMAT, "fedpob": fedpob.__version__}
+    if not writes(asked):
+        own["embedding-model"] = config.encoder
     terms: Terms = (saved.terms if saved else asked) | own
     if terms != asked:
         return _decline(terms, asked)
@@ -62,8 +65,15 @@ def _respond(config: NodeConfig, run: int, request: Packet) -> Packet:
         if (state.agent, state.pool) != (config.agent, party.fingerprint):
             raise ValueError(f"{path} was made with another pool, other examples or another number")
         state.terms = terms  # fedpob's version may be newer than the checkpoint
-        kind = RaceNode if races(terms) else Node
-        return kind(party, state, path, config.btl_scale).answer(request)
+        return _node_class(terms)(party, state, path, config.btl_scale).answer(request)
+
+
+def _node_class(terms: Terms) -> type["Node"]:
+    if races(terms):
+        return RaceNode
+    if writes(terms):
+        return FedOneNode
+    return Node
 
 
 def _decline(terms: Terms, asked: Terms) -> Packet:
@@ -80,7 +90,15 @@ class Node:
         self.path = path
         self.btl_scale = btl_scale
         self.agent, self.server = build(state.terms, state.agent, party.pool)
-        vars(self.agent).update(state.variables)
+        if state.variables:
+            self.restore(state.variables)
+
+    def variables(self) -> dict[str, Any]:
+        """What the checkpoint keeps of the agent: arrays, and values that fit in JSON."""
+        return dict(vars(self.agent))
+
+    def restore(self, variables: dict[str, Any]) -> None:
+        vars(self.agent).update(variables)
 
     def answer(self, request: Packet) -> Packet:
         state = self.state
@@ -117,10 +135,15 @@ class Node:
         if played and played[-1][0] >= t:  # the request came twice
             return
         query = self.agent.select(t)
-        feedback = self.duel(t, *query) if isinstance(query, tuple) else self.party.score(query)
+        feedback = self.feedback(t, query)
         self.agent.observe(t, query, feedback)
         played.append([t, query, feedback])
-        _log.info("round %d: picked %s and got %.4g", t, query, feedback)
+        _log.info("round %d: picked %s and got %s", t, query, np.round(feedback, 4))
+
+    def feedback(self, t: int, query: Any) -> Any:
+        if isinstance(query, tuple):
+            return self.duel(t, *query)
+        return self.party.score(query)
 
     def duel(self, t: int, first: int, second: int) -> int:
         """A Bradley-Terry draw on two scores: 1 if the first prompt wins."""
@@ -135,7 +158,7 @@ class Node:
         self.state.upload = t
 
     def save(self) -> None:
-        self.state.variables = vars(self.agent)
+        self.state.variables = self.variables()
         write_checkpoint(self.path, self.state)
 
     def header(self) -> dict[str, Any]:
@@ -156,8 +179,8 @@ class Node:
             "picks": picks,
             "feedback": feedback,
             "best": {
-                "row": result.row,
-                "prompt": self.party.pool.prompts[result.row],
+                "row": None if isinstance(result.best, str) else result.best,
+                "prompt": result.text(self.party.pool),
                 "score": result.score,
             },
         }
@@ -171,6 +194,30 @@ class Node:
         if hasattr(self.agent, "recommend"):
             return Result(picks, self.agent.recommend())
         return Result(picks, picks[-1][0])
+
+
+class FedOneNode(Node):
+    """A client that, in a round for which it is chosen, writes a few prompts and scores them."""
+
+    def answer(self, request: Packet) -> Packet:
+        # The server adopts an α whole, so a late one would undo the rounds played since.
+        if self.state.upload < request.header["round"]:
+            self.state.outbox = {}
+        return super().answer(request)
+
+    def variables(self) -> dict[str, Any]:
+        return {"alpha": self.agent.alpha, **self.agent.moments._asdict()}
+
+    def restore(self, variables: dict[str, Any]) -> None:
+        self.agent.alpha = variables["alpha"]
+        self.agent.moments = fedone.Moments(variables["k"], variables["m"], variables["v"])
+
+    def feedback(self, t: int, query: Any) -> Any:
+        return [self.party.score(text) for text in query]
+
+    def result(self, picks: list[Any], feedback: list[Any]) -> Result:
+        texts = [text for query in picks for text in query]
+        return Result(picks, texts[np.argmax(feedback)], float(np.max(feedback)))
 
 
 class RaceNode(Node):

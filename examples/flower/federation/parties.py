@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from federation.config import NodeConfig
-from federation.protocol import Pool, Terms, races
+from federation.config import POOL_FLAGS, NodeConfig
+from federation.protocol import Pool, Terms, public_pool, races, writes
 from fedpob import Array, cli, live, llm, outcomes, tasks
 from fedpob.store import Stopped
 
@@ -22,9 +22,14 @@ _log = logging.getLogger("fedpob")
 
 class Result(NamedTuple):
     picks: list[Any]
-    row: int  # of the best prompt
+    best: Any  # the best prompt's row or, if the method wrote it, its text
     score: float | None = None
     finalists: Sequence[Mapping[str, Any]] = ()  # of a race
+
+    def text(self, pool: Pool) -> str:
+        if isinstance(self.best, str):
+            return self.best
+        return str(pool.prompts[self.best])
 
 
 class TableParty:
@@ -37,16 +42,14 @@ class TableParty:
             rng = np.random.default_rng(terms["seed"])  # a race needs its examples shuffled
             self._scores = rng.permutation(table.outcomes, axis=1)
         else:
-            table, *more = tasks.read_tables(path)
-            if more:
-                raise ValueError(f"{path}: a node's table needs one column of scores")
+            table = _one_table(path)
             self._scores = table.scores[:, None]
         embeddings = _embedded(table.prompts, table.embeddings, encoder)
         self.pool = Pool(table.prompts, embeddings, examples=self._scores.shape[1])
         examples = self._scores.tobytes() if races(terms) else b""
         self.fingerprint = _fingerprint(self.pool, examples)
 
-    def score(self, row: int) -> float:
+    def score(self, row: Any) -> float:
         return float(self._scores[row].mean())
 
     def scores(self, cells: Sequence[tuple[int, int]]) -> list[float]:
@@ -54,6 +57,32 @@ class TableParty:
 
     def report(self, result: Result) -> None:
         _print_best(self.pool, result)
+
+
+class WordParty(TableParty):
+    """No table scores new prompts, so FedOne gets a toy task: use the best prompt's words."""
+
+    def __init__(self, path: Path, encoder: str, terms: Terms) -> None:
+        table = _one_table(path)
+        best = table.prompts[table.scores.argmax()]
+        self._wanted = set(best.lower().split())
+        self.pool = public_pool(terms)
+        self.fingerprint = _fingerprint(self.pool, best.encode())
+
+    def score(self, row: Any) -> float:
+        return float(np.mean([word in self._wanted for word in row.lower().split()]))
+
+
+def table_party(path: Path, encoder: str, terms: Terms) -> TableParty:
+    kind = WordParty if writes(terms) else TableParty
+    return kind(path, encoder, terms)
+
+
+def _one_table(path: Path) -> tasks.Table:
+    table, *more = tasks.read_tables(path)
+    if more:
+        raise ValueError(f"{path}: a node's table needs one column of scores")
+    return table
 
 
 class LiveParty:
@@ -77,6 +106,8 @@ class LiveParty:
             self.pool = Pool(team.prompts, team.embeddings, team.examples, team.start)
             count = f"{team.examples} {team.start} ".encode()
             examples = count + Path(config.flags["examples"]).read_bytes()
+        elif writes(terms):
+            self.pool = public_pool(terms)
         elif read:  # `team` scales the rows once more, which would change the fingerprint
             self.pool = Pool(read.prompts, _embedded(read.prompts, read.embeddings, config.encoder))
         else:
@@ -86,7 +117,7 @@ class LiveParty:
     def report(self, result: Result) -> None:
         try:
             text = self._team.finish(
-                result.picks, result.row, result.finalists, agents=self._agents
+                result.picks, result.best, result.finalists, agents=self._agents
             )
         except RuntimeError:  # the test could not be bought, but the search has its answer
             _print_best(self.pool, result)
@@ -101,10 +132,16 @@ Party = TableParty | LiveParty
 def open_party(config: NodeConfig, terms: Terms, meter: Path) -> Iterator[Party]:
     """`meter` is the file that counts this run's calls, over all the processes that serve it."""
     if config.table:
-        yield TableParty(config.table, config.encoder, terms)
+        yield table_party(config.table, config.encoder, terms)
         return
-    read = _read_pool(config.flags)
     options: dict[str, Any] = {**config.flags, "out": config.out}
+    if writes(terms):
+        read = None
+        options = _with_shared_prompts(
+            options, terms, meter.with_name(f"prompts-{meter.stem}.json")
+        )
+    else:
+        read = _read_pool(config.flags)
     options |= {"method": terms["method"], "seed": terms["seed"], "calls": terms.get("calls")}
     if read and read.embeddings is not None:
         options.pop("embedding-model", None)  # it only names the model that made them
@@ -126,6 +163,13 @@ def open_party(config: NodeConfig, terms: Terms, meter: Path) -> Iterator[Party]
         if cap is not None:  # the error counts only the calls of this process
             _log.warning("this run has made %d calls, and max-calls is %d", _calls_made(meter), cap)
         raise
+
+
+def _with_shared_prompts(options: dict[str, Any], terms: Terms, path: Path) -> dict[str, Any]:
+    """The node's flags, with the run's prompts in place of its own pool."""
+    tasks.write_text(path, json.dumps([{"prompt": prompt} for prompt in terms["prompts"]]))
+    others = {name: value for name, value in options.items() if name not in POOL_FLAGS}
+    return others | {"prompts": path}
 
 
 def _read_pool(flags: Mapping[str, Any]) -> tasks.Pool | None:
@@ -160,4 +204,4 @@ def _calls_made(meter: Path) -> int:
 
 
 def _print_best(pool: Pool, result: Result) -> None:
-    print(f"Best prompt: {tasks.printable(pool.prompts[result.row])}", flush=True)
+    print(f"Best prompt: {tasks.printable(result.text(pool))}", flush=True)

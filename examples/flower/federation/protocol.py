@@ -11,10 +11,15 @@ from typing import Any, NamedTuple, get_type_hints
 import numpy as np
 
 import fedpob
-from fedpob import Array, methods, plus, race
+from fedpob import Array, baselines, methods, plus, race, tasks
 
 FORMAT = 1  # of packets, checkpoints and records
-METHODS = {**methods.REFERENCE, **plus.METHODS, **race.METHODS}
+METHODS = {
+    **methods.REFERENCE,
+    **plus.METHODS,
+    **race.METHODS,
+    "fedone": baselines.METHODS["fedone"],
+}
 Terms = dict[str, Any]
 
 
@@ -56,7 +61,16 @@ def make_terms(config: Mapping[str, Any]) -> Terms:
         raise ValueError(f"{name} counts rounds, not calls: for calls, set method='fedpob-race'")
     else:
         terms["rounds"] = whole_number("rounds", config["rounds"], 1)
+    if writes(terms):
+        terms["prompts"] = _shared_prompts(config.get("prompts", ""))
     return terms
+
+
+def _shared_prompts(path: str) -> list[str]:
+    """FedOne's clients need one vocabulary, so each makes it from the same prompts."""
+    if not path:
+        raise ValueError("fedone needs prompts='FILE': prompts on the server, whose words it uses")
+    return tasks.read_pool(path).prompts
 
 
 def _settings(name: str, text: str) -> dict[str, Any]:
@@ -88,6 +102,11 @@ def races(terms: Terms) -> bool:
     return METHODS[terms["method"]].query == "calls"
 
 
+def writes(terms: Terms) -> bool:
+    """Whether the method writes prompts of its own, and so needs no pool and no embeddings."""
+    return METHODS[terms["method"]].query == "texts"
+
+
 def disagreement(node: Terms, run: Terms) -> str | None:
     for key in {**run, **node}:
         if node.get(key) != run.get(key):
@@ -108,13 +127,22 @@ def make_setup(terms: Terms, pools: list[Pool]) -> methods.Setup:
     )
 
 
-def build(terms: Terms, a: int = 0, pool: Pool | None = None) -> tuple[Any, Any]:
-    """Agent a and the server. A party knows no pool but its own, so the others are blanks."""
-    blank = Pool([""], np.eye(1, terms["dimension"]))
-    pools = [blank] * terms["agents"]
-    pools[a] = pool or blank
+def public_pool(terms: Terms) -> Pool:
+    """What everybody knows of any party's pool: nothing, but for FedOne's shared prompts."""
+    return Pool(terms.get("prompts", [""]), np.eye(1, terms["dimension"]))
+
+
+def build_team(terms: Terms, a: int = 0, pool: Pool | None = None) -> methods.Team:
+    """The team as agent a sees it. A party knows no pool but its own."""
+    pools = [public_pool(terms)] * terms["agents"]
+    pools[a] = pool or public_pool(terms)
     method = METHODS[terms["method"]]
-    team = method.build(make_setup(terms, pools), **method.settings(terms))
+    return method.build(make_setup(terms, pools), **method.settings(terms))
+
+
+def build(terms: Terms, a: int = 0, pool: Pool | None = None) -> tuple[Any, Any]:
+    """Agent a and the server."""
+    team = build_team(terms, a, pool)
     return team.agents[a], team.server
 
 

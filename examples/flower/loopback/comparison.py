@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from federation.node import COINS
-from federation.parties import TableParty
+from federation.parties import TableParty, table_party
 from federation.protocol import METHODS, Packet, Terms, make_setup, races
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
@@ -33,6 +33,7 @@ class _OneProcess:
         team = method.build(setup, **method.settings(terms))
         self.agents: Any = team.agents
         self.server: Any = team.server
+        self.active = team.active
         self.coins = [np.random.default_rng([setup.seed, COINS, a]) for a in range(len(parties))]
         self.picks: list[list[Any]] = [[] for _ in parties]
         self.sync_rounds: list[int] = []
@@ -43,7 +44,9 @@ class _OneProcess:
             if races(self.terms):
                 exchanged = self.race(t)
             else:
-                exchanged = fedpob.play_round(t, self.agents, self, self.feedback).exchanges > 0
+                active = self.active(t) if self.active else None
+                played = fedpob.play_round(t, self.agents, self, self.feedback, active)
+                exchanged = played.exchanges > 0
             if exchanged:
                 self.sync_rounds.append(t)
 
@@ -59,9 +62,11 @@ class _OneProcess:
             agent.download(t, message)
         return True
 
-    def feedback(self, t: int, a: int, query: Any) -> float:
+    def feedback(self, t: int, a: int, query: Any) -> Any:
         self.picks[a].append(query)
         score = self.parties[a].score
+        if isinstance(query, list):
+            return [score(text) for text in query]
         if not isinstance(query, tuple):
             return score(query)
         return int(self.coins[a].random() < expit(score(query[0]) - score(query[1])))
@@ -74,7 +79,7 @@ class _OneProcess:
 
 def compare(terms: Terms, configs: list[dict[str, Any]], record: Packet) -> bool:
     """Print how the two runs compare, and say whether they are equal."""
-    parties = [TableParty(Path(c["table"]), terms["embedding-model"], terms) for c in configs]
+    parties = [table_party(Path(c["table"]), terms["embedding-model"], terms) for c in configs]
     with threadpool_limits(1):  # as on the nodes, so that sums round alike
         alone = _OneProcess(terms, parties)
         alone.play()
@@ -83,7 +88,7 @@ def compare(terms: Terms, configs: list[dict[str, Any]], record: Packet) -> bool
     checks = []
     for a, result in enumerate(results):
         picks = json.loads(json.dumps(alone.picks[a]))  # tuples become lists, as in the file
-        checks.append(_same(f"picks of agent {a}", result.get("picks"), picks))
+        checks.append(_same(f"picks of agent {a}", result.get("picks", []), picks))
     checks.append(_same("sync rounds", record.header["sync_rounds"], alone.sync_rounds))
     for name, total in alone.totals.items():
         checks.append(_close(f"final {name}", record.arrays.get(name, np.zeros(0)), total))
@@ -101,7 +106,7 @@ def compare(terms: Terms, configs: list[dict[str, Any]], record: Packet) -> bool
 def _result(folder: Path) -> dict[str, Any]:
     """What a node saved at the end, or nothing if it never got there."""
     for path in folder.glob("run-*.json"):
-        return dict(json.loads(path.read_text()))
+        return dict(json.loads(path.read_bytes()))
     return {}
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,6 +24,7 @@ ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONUNBUFFERED": "1",
+    "PYTHONUTF8": "1",
     "no_proxy": HOST,
 }
 
@@ -35,13 +37,14 @@ class Federation:
         self.port = _free_port()
         self.processes: list[subprocess.Popen[bytes]] = []
 
-    def start(self, name: str, *command: object) -> subprocess.Popen[bytes]:
+    def start(self, name: str, program: str, *command: object) -> subprocess.Popen[bytes]:
         """Flower starts its helpers by name, so this Python's programs go first on the PATH."""
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', '')}"
         env = {**os.environ, **ENVIRONMENT, "PATH": path, "FLWR_HOME": f"{self.folder}/{name}"}
+        program = shutil.which(program, path=path) or program  # Windows ignores the PATH in `env`
         with (self.folder / f"{name}.log").open("ab") as log:
             process = subprocess.Popen(
-                [str(word) for word in command],
+                [program, *map(str, command)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE if "--stream" in command else log,
                 stderr=log,
@@ -53,7 +56,7 @@ class Federation:
         return process
 
     def failure(self, name: str, what: str) -> RuntimeError:
-        log = (self.folder / f"{name}.log").read_text(errors="replace")
+        log = (self.folder / f"{name}.log").read_text("utf-8", errors="replace")
         return RuntimeError(f"{what}; {name}.log ends:\n" + "\n".join(log.splitlines()[-10:]))
 
     def start_link(self) -> None:
@@ -62,7 +65,7 @@ class Federation:
         write_certificate(self.folder / "link", HOST)
         (self.folder / "cli").mkdir()
         link = {"address": f"{HOST}:{self.port}", "root-certificates": f"{self.folder}/link.crt"}
-        (self.folder / "cli/config.toml").write_text("[superlink.local]\n" + _toml(link))
+        (self.folder / "cli/config.toml").write_text("[superlink.local]\n" + _toml(link), "utf-8")
         process = self.start(
             *("link", "flower-superlink", "--host", HOST, "--port", self.port),
             *("--ssl-ca-certfile", "link.crt", "--ssl-certfile", "link.crt"),
@@ -85,7 +88,7 @@ class Federation:
         from loopback.keys import write_node_keys
 
         write_node_keys(self.folder / name)
-        (self.folder / f"{name}.toml").write_text(_toml(config))
+        (self.folder / f"{name}.toml").write_text(_toml(config), "utf-8")
         command = ("flwr", "supernode", "register", f"{name}.pub", "local")
         if register and self.start("cli", *command).wait():
             raise self.failure("cli", f"{name} could not be registered")
@@ -101,7 +104,7 @@ class Federation:
         """Submit the app, show its progress, and return the server's record."""
         record = self.folder / "server.npz"
         record.unlink(missing_ok=True)
-        (self.folder / "run.toml").write_text(_toml({**config, "out": str(record)}))
+        (self.folder / "run.toml").write_text(_toml({**config, "out": str(record)}), "utf-8")
         process = self.start("cli", "flwr", "run", APP, "local", "-c", "run.toml", "--stream")
         assert process.stdout
         with process.stdout, (self.folder / "cli.log").open("ab", buffering=0) as log:
@@ -117,9 +120,16 @@ class Federation:
         """Kill each process with its helpers. They hold nothing that is not already on disk."""
         for process in self.processes:
             if process.returncode is None:  # not yet reaped, so the id is still ours
-                os.killpg(process.pid, signal.SIGKILL)
+                _kill_with_helpers(process.pid)
         for process in self.processes:
             process.wait()
+
+
+def _kill_with_helpers(pid: int) -> None:
+    if sys.platform == "win32":  # it has no groups of processes to signal
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
+    else:
+        os.killpg(pid, signal.SIGKILL)
 
 
 def _free_port() -> int:
