@@ -22,6 +22,7 @@ from fedpob._base.workers import run_jobs
 from fedpob._harness.calls import play_calls
 from fedpob._harness.contract import checked_query
 from fedpob._harness.ledger import Ledger, metered_team
+from fedpob._harness.privacy import private_noise
 from fedpob._harness.records import Replay, Run, record_of
 from fedpob._harness.registry import METHODS, find_method, named_method, settings_for
 from fedpob._harness.regret import judged
@@ -46,6 +47,7 @@ __all__ = [
     "mix_models",
     "play",
     "play_calls",
+    "private_noise",
     "replay",
     "replay_many",
     "span_coordinates",

@@ -3,5 +3,5 @@
 `registry` finds a method by name, and `file_methods` loads a user's own. `contract` checks what a
 method returns, `ledger` counts what it spends, and `records` writes the run down. `worlds` gives
 a replay its feedback, and `regret` judges it. `calls` is the loop for methods that buy single LLM
-calls, and `export` writes tables of results.
+calls. `export` writes tables of results, and `privacy` turns an ε into noise.
 """
