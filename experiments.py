@@ -20,7 +20,7 @@ from fedpob._base import streams
 from fedpob._base.checks import check_integer, check_positive
 from fedpob._base.workers import run_jobs
 from fedpob._harness.calls import play_calls
-from fedpob._harness.contract import checked_query
+from fedpob._harness.contract import checked_players, checked_query
 from fedpob._harness.ledger import Ledger, metered_team
 from fedpob._harness.privacy import private_noise
 from fedpob._harness.records import Replay, Run, record_of
@@ -244,7 +244,7 @@ def play(
 
     rounds = []
     for t in range(1, check_integer("rounds", setup.rounds, 1) + 1):
-        players = active(t) if active else range(len(agents))
+        players = checked_players(method, active(t) if active else None, len(agents))
         if budget is not None:
             cost = sum(_evaluations(method, agents[a], t) for a in players)
             if ledger.evaluations + cost > budget:

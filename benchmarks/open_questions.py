@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from fedpob import Array, experiments
 from fedpob._base.blas import one_thread
@@ -185,7 +186,7 @@ def main() -> None:
         on_tables = models if args.question == "models" else privacy
         rows = on_tables(files, range(args.seeds or 5))
     with one_thread():
-        table = list(rows)
+        table = list(tqdm(rows, unit="row", leave=False, disable=None))
     save_table(args.out / f"{args.question}.csv", table, "")
     print(markdown(table))
 

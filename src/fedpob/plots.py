@@ -1,6 +1,8 @@
 """Figures."""
 
+import logging
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -32,7 +34,6 @@ def lines(
 
     `ylabel` may give each title its own. The file's format follows its suffix.
     """
-    from matplotlib import rc_context
     from matplotlib.figure import Figure  # slow to import, and most commands draw nothing
 
     labels = list(dict.fromkeys(line.label for panel in panels.values() for line in panel))
@@ -62,9 +63,19 @@ def lines(
         ncols=layout.legend_columns,
         frameon=False,
     )
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+    _save(figure, Path(path))
+
+
+def _save(figure: Any, path: Path) -> None:
+    from matplotlib import rc_context
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fonts = rc_context({"pdf.fonttype": 42})  # publishers refuse the default, Type 3
+    with fonts, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
         figure.savefig(path, dpi=110)
+    if caught:  # such as one for each letter that the font lacks
+        logging.getLogger("fedpob").warning("%s: %s", path, caught[0].message)
 
 
 class _Layout(NamedTuple):

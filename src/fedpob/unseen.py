@@ -18,7 +18,7 @@ from fedpob._base import streams
 from fedpob._base.cells import Cell
 from fedpob._base.checks import check_integer
 from fedpob._harness.calls import NamedFinalist, play_calls
-from fedpob._harness.records import Run
+from fedpob._harness.records import Run, answer_rows
 from fedpob._harness.registry import is_built_in, named_method, untuned
 from fedpob._harness.span import arms_for
 from fedpob.methods import Method, Setup
@@ -83,7 +83,7 @@ def replay(
 
     test = table.outcomes[:, examples["test"]].mean(axis=1)
     gains = 100 * (test - test.mean())
-    rows = [cast(int, best["row"]) for best in run["best"]]
+    rows = answer_rows(run)
     for best, row in zip(run["best"], rows, strict=True):
         best["score"] = float(test[row])
     validation = table.outcomes[:, whole_half].mean(axis=1)
@@ -180,8 +180,6 @@ class _Game:
         run = experiments.play(
             self.method, setup, feedback, self.settings, pools=self.pools, calls_per_evaluation=size
         )
-        if any(best["row"] is None for best in run["best"]):
-            raise ValueError(f"{self.method.name} left an agent out of every round")
         run["settings"]["validation_size"] = size
         return run
 

@@ -138,3 +138,20 @@ def test_a_method_against_itself_runs_with_a_notice(budget, tmp_path, capsys, ca
     assert cli.main([*words, "--out", str(tmp_path)]) == 0
     assert "no other method to compare with random" in caplog.text
     assert capsys.readouterr().out.count("\nrandom ") >= 1
+
+
+def test_tables_without_embeddings_race_on_their_words(tmp_path, monkeypatch, capsys, caplog):
+    monkeypatch.setattr("fedpob.llm.embed", lambda prompts: np.eye(len(prompts)))
+    source = next((Path(__file__).parents[2] / "data/outcomes").glob("opposites*.json"))
+    (tmp_path / "t.json").write_bytes(source.read_bytes())
+    words = ["replay", str(tmp_path / "t.json"), "--calls", "100", "--seeds", "1"]
+    words += ["--out", str(tmp_path / "out"), "--table", str(tmp_path / "t.md")]
+    assert cli.main([*words, "--against", "fedpob"]) == 0 and "no embeddings" not in caplog.text
+    assert "| lead over fedpob |" in (tmp_path / "t.md").read_text("utf-8")
+    monkeypatch.setattr("fedpob.llm.embed", pytest.fail)
+    assert cli.main(words) == 0 and "no embeddings" in caplog.text
+
+
+def test_outcome_tables_without_calls_get_advice_in_plain_text(capsys):
+    assert cli.main(["replay", str(Path(__file__).parents[2] / "data/outcomes")]) == 2
+    assert "scores. To replay the outcome tables" in capsys.readouterr().err

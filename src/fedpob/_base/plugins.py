@@ -92,7 +92,8 @@ def describe(error: BaseException, source: str) -> str:
         file = frame.f_code.co_filename
         if _is_users(frame.f_globals.get("__name__", ""), file):
             place = f"{Path(file).name}, line {line}"
-    return f"{place}: {type(error).__name__}: {error}".removesuffix(": ")
+    message = " ".join(str(error).split())
+    return f"{place}: {type(error).__name__}: {message}".removesuffix(": ")
 
 
 def _is_users(module: str, file: str) -> bool:

@@ -140,10 +140,11 @@ def _runner(agent: Any, a: int, setup: Setup, pools: Sequence[Sequence[int]] | N
 
 
 def _finalists(method: Method, runner: _Runner) -> list[NamedFinalist]:
-    if not hasattr(runner.agent, "finalists"):
-        raise ValueError(f"an agent of {method.name} needs the method finalists")
     named: list[NamedFinalist] = []
     for finalist in runner.agent.finalists():
+        if not isinstance(finalist, Mapping) or not {"row", "estimate"} <= finalist.keys():
+            wanted = 'a dict with a "row" and an "estimate"'
+            raise ValueError(f"a finalist of {method.name} must be {wanted}, not {finalist!r:.60}")
         row = checked_row(method.name, finalist["row"], len(runner.rows))
         own: Finalist = finalist
         named.append({**own, "row": runner.rows[row], "prompt": runner.text(row)})

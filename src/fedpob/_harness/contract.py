@@ -1,10 +1,10 @@
 """Check that a method keeps its side of the contract, so that a slip never becomes a result."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fedpob._base.checks import check_texts
+from fedpob._base.checks import check_integer, check_texts
 from fedpob._base.signatures import REQUIRED
 from fedpob.methods import Method, Setup, Team
 
@@ -22,7 +22,11 @@ def build_team(method: Method, setup: Setup, settings: Mapping[str, Any]) -> Tea
     team = Team(*team)
     if not hasattr(team.agents, "__len__") or len(team.agents) != n:
         raise ValueError(f"{name} must build a list of {n} agent(s), one for each of setup.arms")
+    if team.active is not None and not callable(team.active):
+        raise ValueError(f"the active of {name} must be a function from a round to its players")
     calls = ["select", "observe"]
+    if method.query == "calls":
+        calls.append("finalists")
     if team.server is not None:
         _require(team.server, ["aggregate"], f"the server of {name}")
         calls += ["wants_sync", "upload", "download"]
@@ -35,6 +39,15 @@ def _require(party: object, calls: list[str], who: str) -> None:
     missing = [call for call in calls if not callable(getattr(party, call, None))]
     if missing:
         raise ValueError(f"{who} needs the method(s) {', '.join(missing)}")
+
+
+def checked_players(method: Method, players: Any, n: int) -> list[int]:
+    """What `active` returned for a team of n. None stands for all."""
+    if players is None:
+        return list(range(n))
+    if not isinstance(players, Iterable):
+        raise ValueError(f"the active of {method.name} must list agents, not {players!r:.60}")
+    return [check_integer("an active agent", a, 0, n - 1) for a in players]
 
 
 def checked_query(method: Method, query: Any, n: int) -> Any:

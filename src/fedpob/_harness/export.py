@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from fedpob._base.writing import printable, write_csv, write_text
 
 SUFFIXES = (".tex", ".md", ".csv")
+_GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"  # pdfLaTeX takes these only by name
 _LATEX = str.maketrans(
     {
         **{sign: "\\" + sign for sign in "#$%&_{}"},
@@ -25,7 +27,7 @@ _LATEX = str.maketrans(
 
 class Mean(NamedTuple):
     value: float
-    error: float
+    error: float  # NaN if it is not known
 
 
 Value = Mean | str | int | float
@@ -52,7 +54,7 @@ def markdown(rows: Sequence[Row]) -> str:
 
 def _markdown_cell(value: Value) -> str:
     if isinstance(value, Mean):
-        return f"{_number(value.value)} ± {_number(value.error)}"
+        return " ± ".join(map(_number, _known(value)))
     if isinstance(value, str):  # a prompt is text, not Markdown
         return re.sub(r"[][\\`*_<>|&~$@:]", r"\\\g<0>", _one_line(value))
     return _number(value)
@@ -72,10 +74,21 @@ def _latex_line(cells: Iterable[Value]) -> str:
 
 def _latex_cell(value: Value) -> str:
     if isinstance(value, Mean):
-        return rf"{_latex_cell(value.value)} $\pm$ {_latex_cell(value.error)}"
+        return r" $\pm$ ".join(map(_latex_cell, _known(value)))
     if isinstance(value, str):
-        return _one_line(value).translate(_LATEX).replace("--", "-{}-")
+        escaped = _one_line(value).translate(_LATEX).replace("--", "-{}-")
+        return re.sub(f"[{_GREEK}]", _latex_letter, escaped)
     return re.sub(r"^-(?=\d)", "$-$", _number(value))
+
+
+def _latex_letter(match: re.Match[str]) -> str:
+    name = unicodedata.name(match[0]).split()[-1].replace("LAMDA", "LAMBDA")
+    name = name.capitalize() if match[0].isupper() else name.lower()
+    return f"$\\{name}$"
+
+
+def _known(mean: Mean) -> Sequence[float]:
+    return [mean.value] if math.isnan(mean.error) else mean
 
 
 def _one_line(text: str) -> str:

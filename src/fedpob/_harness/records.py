@@ -130,6 +130,23 @@ def _best(
     return {"row": rows[p], "prompt": None if texts is None else texts[p], "score": score}
 
 
+class NoAnswer(ValueError):
+    """An agent never played, so its run cannot be judged."""
+
+
+def answer_rows(run: Run) -> list[int]:
+    """The row that each agent ends with."""
+    rows = []
+    for a, best in enumerate(run["best"]):
+        if best["row"] is None:
+            raise NoAnswer(
+                f"{run['method']} left agent {a} out of all {run['rounds']} rounds with seed "
+                f"{run['seed']}, so it has no answer; let every agent play at least once"
+            )
+        rows.append(best["row"])
+    return rows
+
+
 def picked_scores(run: Run, truth: Sequence[Array]) -> Array:
     """By agent and round, the score of the pick, or of a duel's first prompt.
 

@@ -6,16 +6,12 @@ from typing import Any
 import numpy as np
 
 from fedpob import Array
-from fedpob._harness.records import Run, picked_scores
+from fedpob._harness.records import Run, answer_rows, picked_scores
 
 
 def judged(run: Run, truth: Sequence[Array], duels: bool) -> dict[str, Any]:
     """The run with the fields that a `Replay` adds. `truth` has each agent's scores, by row."""
-    best = []
-    for answer, scores in zip(run["best"], truth, strict=True):
-        if answer["row"] is None:
-            raise ValueError(f"{run['method']} left an agent out of every round")
-        best.append(float(scores[answer["row"]]))
+    best = [float(scores[row]) for scores, row in zip(truth, answer_rows(run), strict=True)]
     tops = [scores[pool].max() for scores, pool in zip(truth, run["pools"], strict=True)]
     pool_best = float(np.mean(tops))
     losses = list(map(_losses, run["picks"], truth, tops))

@@ -4,6 +4,7 @@ import logging
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -16,6 +17,7 @@ from fedpob._base.bundled import BUNDLED_OUTCOMES, BUNDLED_TABLES
 from fedpob._base.checks import check_integer
 from fedpob._base.workers import run_jobs
 from fedpob._harness.export import save_table
+from fedpob._harness.records import NoAnswer
 from fedpob._harness.registry import named_methods, settings_among, untuned
 from fedpob._harness.worlds import Linear, World, mix_models, tables_of
 from fedpob.cli import _summary
@@ -128,7 +130,8 @@ def replay_jobs(args: Namespace, named: dict[str, Method]) -> list[dict[str, Any
 def _try(job: dict[str, Any], tables: Sequence[Any]) -> None:
     if "calls" in job:
         unseen.replay(min(tables, key=lambda table: table.outcomes.shape[1]), **job)
-    else:
+        return
+    with suppress(NoAnswer):  # agents that take turns need more than this one round
         experiments.replay(tables[0], **{**job, "rounds": 1})
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from math import isnan
+from math import isnan, nan
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, TypeVar
@@ -21,6 +21,7 @@ from fedpob.unseen import Unseen
 _Record = TypeVar("_Record", bound=Mapping[str, Any])
 _MOST_TASKS = 8  # more would make the table by task too wide
 _MOST_POINTS = 500  # on a curve; more only make the file large
+_NO_LEAD = Mean(nan, nan)  # of `against` over itself
 
 
 class Section(NamedTuple):
@@ -119,7 +120,7 @@ def of_regrets(runs: Sequence[Replay], against: str | None, cumulative: bool) ->
     rows = []
     for team, group in _grouped(runs, "method", "agents").items():
         row = _regret_row(group)
-        if compared:  # `against` gains nothing over itself
+        if compared:
             row[f"gain over {against}"] = _lead(compared.get(team), "gain")
             row["cumulative gain"] = _lead(compared.get(team), "cumulative_gain")
         rows.append(row)
@@ -185,7 +186,7 @@ def _has_duels(run: Replay) -> bool:
 def _lead(runs: Sequence[Mapping[str, Any]] | None, measure: str) -> Mean:
     """The mean lead, and half its 95% interval."""
     if not runs:
-        return Mean(0.0, 0.0)
+        return _NO_LEAD
     return Mean(*mean_and_margin([run[measure] for run in runs], [run["task"] for run in runs]))
 
 
@@ -292,7 +293,7 @@ def _gain_rows(
         if key in compared:
             row[f"lead over {against}"] = Mean(*mean_and_margin(*_by_seed(compared[key], "lead")))
         elif compared:
-            row[f"lead over {against}"] = Mean(0.0, 0.0)
+            row[f"lead over {against}"] = _NO_LEAD
         rows.append(row)
     return rows
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from fedpob import metrics
-from fedpob._base.plugins import is_plugin, load_plugin
+from fedpob._base.plugins import is_plugin, load_plugin, prints_aside
 from fedpob.metrics import _advice
 from fedpob.metrics._replies import strip_thinking
 from fedpob.tasks import Example
@@ -135,7 +135,8 @@ def _load_metric(spec: str) -> OwnMetric:
 
     def metric(reply: str, answers: Sequence[str]) -> float:
         try:
-            return function(reply, answers)  # type: ignore[no-any-return]
+            with prints_aside:
+                return function(reply, answers)  # type: ignore[no-any-return]
         except (Exception, SystemExit) as error:
             frames = traceback.extract_tb(error.__traceback__)[1:]
             line = f", line {frames[0].lineno}" if frames else ""
