@@ -1,6 +1,6 @@
 """The regret tables and figures of docs/plus.md.
 
-    python benchmarks/regret.py $FEDPOB_DATA [SECTION ...] [--out DIR]
+    python benchmarks/regret.py public [SECTION ...] [--out DIR]
 
 Runs are saved in DIR and reused: empty it after changing a method.
 """

@@ -1,6 +1,6 @@
 """Give every method the same tuning effort: three values of one setting, its default first.
 
-    python benchmarks/tune_baselines.py $FEDPOB_DATA/multi-prompt --out study
+    python benchmarks/tune_baselines.py public/multi-prompt --out study
 
 Runs use one model for each task, and duels use APOHF's scale. "Tuned" scores each task with the
 value that did best on the other tasks, so a lucky value earns nothing. Runs are kept in the same

@@ -1,6 +1,6 @@
 """The paper's 53-task study against a live LLM: write a pool, score it, then run `fedpob paper`.
 
-    python examples/full_study.py $FEDPOB_DATA --model NAME --base-url URL --out study
+    python examples/full_study.py public --model NAME --base-url URL --out study
 
 Run it again to resume, or with another --model to score the same pools with that one too.
 Flags that it does not know, such as --embedding-url, go to `fedpob record`.

@@ -32,7 +32,7 @@ def require():
 
 @pytest.fixture(scope="session")
 def public_data(require):
-    """The folder of public data sets described in docs/results.md."""
+    """The folder of public data sets described in docs/data.md."""
     folder = os.environ.get("FEDPOB_DATA")
     require(folder and Path(folder).is_dir(), "set FEDPOB_DATA to the folder of public data")
     return Path(folder).resolve()
