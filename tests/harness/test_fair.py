@@ -291,6 +291,28 @@ def test_a_variant_that_halves_its_uploads_is_credited_in_the_span():
     assert run["bytes"] == 3 * 2 * (4 + 8) * (40 * 40 + 40)
 
 
+def test_a_variant_that_packs_its_uploads_is_told_to_leave_the_span(caplog):
+    class Packer(fedpob.Agent):
+        def upload(self):
+            W, _ = super().upload()
+            return W[np.triu_indices(len(W))]
+
+        def download(self, t, message):
+            self.request = False
+
+    class Server(fedpob.Server):
+        def aggregate(self, uploads):
+            return None
+
+    in_span = replace(methods.score_method(Packer, Server), name="packer", fixed={"threshold": -1})
+    whole = replace(in_span, isometric=lambda settings: False)
+    assert replay(Linear(40, size=12), whole, rounds=2)["bytes"] == 2 * 8 * (40 * 41 // 2)
+    replay(Linear(40, size=12), methods.score_method(fedpob.Agent, fedpob.Server), rounds=20)
+    assert caplog.text == ""
+    replay(Linear(40, size=12), in_span, rounds=2)
+    assert caplog.text.count("packer runs in the span") == 1
+
+
 # ---- Figures and tables ------------------------------------------------------------------------
 
 

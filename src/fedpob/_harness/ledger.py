@@ -1,9 +1,11 @@
 """Count what a run spends: evaluations, LLM calls, exchanges and bytes."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -106,6 +108,8 @@ class MeteredServer:
         floats = self.method.floats  # its formula holds at d, if it holds for what was just sent
         if floats and 8 * floats(self._width()) == _bytes_in([upload, message], {}):
             return 8 * int(floats(self.setup.d))
+        if floats and self._width() != self.setup.d and not is_built_in(self.method):
+            _warn_of_the_span(self.method.name)
         return self._at_full_size([upload, message])
 
     def _at_full_size(self, message: Any) -> int:
@@ -125,6 +129,16 @@ class MeteredServer:
             raise ValueError(
                 f"the agents asked for over {self.limit} exchanges in a round: {cause}"
             )
+
+
+@cache  # once for each method
+def _warn_of_the_span(name: str) -> None:
+    logging.getLogger("fedpob").warning(
+        "%s runs in the span of the embeddings, but changes the size of the messages. If it packs, "
+        "rounds or drops coordinates, its results and bytes hold only if you give its Method "
+        "isometric=lambda settings: False",
+        name,
+    )
 
 
 def _bytes_in(message: Any, axes: Mapping[int, int]) -> int:
