@@ -164,6 +164,8 @@ def test_5_communication_is_bounded(w, D, trigger):
     shared = rounds[: max(syncs(rounds), default=0)]
     X = np.reshape([w.pools[a][p] for r in shared for a, p in r.queries.items()], (-1, w.d))
     assert len(syncs(rounds)) <= np.sqrt(w.T * oracles.gain(X, w.lam) / D) + 1e-9
+    trace = w.N * w.T * 1.5**2  # of XᵀX at most, as no embedding is longer than 1.5
+    assert oracles.gain(X, w.lam) <= w.d * np.log1p(trace / (w.d * w.lam))
 
 
 def test_5_the_bound_is_tight():
