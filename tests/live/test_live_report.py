@@ -15,6 +15,7 @@ from scipy.stats import binomtest
 
 from fedpob import cli, tasks
 from fedpob.live import record
+from fedpob.live._excerpts import excerpt
 from fedpob.live._intervals import interval, paired_gain
 from fedpob.store import Stopped, Store
 
@@ -88,15 +89,18 @@ def test_the_start_wins_unless_something_beats_it(start, wins):
     assert ("nothing better" in Path("o/report.txt").read_text()) == wins
 
 
-def test_a_clear_loss_is_called_a_loss():
+@pytest.mark.parametrize("budget", [{"calls": 100}, {"rounds": 3}])
+def test_a_clear_loss_on_the_test_keeps_the_start(budget):
     def overfits(text):
         prompt, number = REQUEST.fullmatch(text).groups()
         return f"answer{number}" if (prompt == "mine") == (int(number) >= 20) else "no"
 
-    run = search(overfits, EXAMPLES[:20], test=EXAMPLES[20:], start="mine", out="o")
+    run = search(overfits, EXAMPLES[:20], test=EXAMPLES[20:], start="mine", out="o", **budget)
     report = Path("o/report.txt").read_text()
     assert run["gain"]["score"] == -1 and "a clear loss" in report and "keep that" in report
-    assert "no clear gain" not in report
+    assert Path("o/best.txt").read_text() == "mine\n" and "Best prompt:\n  mine\n" in report
+    assert run["winner"]["prompt"] == run["standings"][0]["prompt"] == "mine"
+    assert run["rejected"]["prompt"] in PROMPTS and run["rejected"]["test"]["score"] == 0
 
 
 def test_runners_up_ties_and_coverage_are_those_of_the_search():
@@ -180,3 +184,58 @@ def test_no_result_replaces_an_input(mock, capsys):
     assert cli.main(command(mock, f"--start-file {best}")) == 2
     assert "would be overwritten" in capsys.readouterr().err
     assert best.read_text() == "My own edit, at level 1"
+
+
+def test_long_finalists_that_are_alike_show_where_they_differ():
+    filler = " Read the input with care, and think before you write." * 3
+    pool = [
+        f"At level 4.{filler} {a}.{filler} {b}." for a in ("Tea", "Rum") for b in ("Owl", "Fox")
+    ]
+    search(prompts=pool, calls=80, out="o")
+    names = re.findall(r"\d%  (.*)", Path("o/report.txt").read_text())
+    shown = {tuple(re.findall("Tea|Rum|Owl|Fox", name)) for name in names}
+    assert shown == {("Tea", "Owl"), ("Tea", "Fox"), ("Rum", "Owl"), ("Rum", "Fox")}
+
+
+@pytest.mark.parametrize("letters", ["ab ", "你好"])
+def test_an_excerpt_keeps_its_width_and_tells_two_texts_apart(letters):
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        opening, ending = ("".join(rng.choice(list(letters), n)) for n in rng.integers(0, 150, 2))
+        first, second = f"{opening}X{ending}", f"{opening}Y{ending}"
+        width = int(rng.integers(20, 90))
+        shown = excerpt(first, width, first, second)
+        assert "X" in shown and len(shown) <= width
+
+
+def boxed(text):
+    """It is always right at level 4, but forgets the box there. Level 1 is right half the time."""
+    prompt, number = REQUEST.fullmatch(text).groups()
+    if prompt == "level 4" or (prompt == "level 0" and number == "7"):
+        return f"answer{number}"
+    return f"[answer{number}]" if prompt == "level 1" and int(number) % 2 else "[no]"
+
+
+@pytest.mark.parametrize("budget", [{"calls": 80}, {"rounds": 2, "method": "random"}])
+@pytest.mark.parametrize(
+    ("rival", "count", "warns"), [("level 4", 40, True), ("level 0", 1, False)]
+)
+def test_unread_replies_are_counted_and_a_warning_comes_if_they_matter(
+    budget, rival, count, warns, caplog
+):
+    run = search(boxed, prompts=["level 1", rival], test=[], extract=r"\[(.*)\]", out="o", **budget)
+    report = Path("o/report.txt").read_text()
+    assert run["winner"]["prompt"] == "level 1"
+    assert run["unread"] == {"replies": count, "of": 80, "decisive": warns}
+    assert f"Unread, and scored as wrong: {count} of 80 replies" in report
+    assert ("could change the winner" in report) == ("--extract" in caplog.text) == warns
+
+
+def test_copies_of_the_test_rows_do_not_narrow_its_intervals():
+    options = {"examples": EXAMPLES[:20], "prompts": ["level 3"], "start": "level 2", "out": "o"}
+    once = search(test=EXAMPLES[20:], **options)
+    assert "different input" not in Path("o/report.txt").read_text()
+    often = search(test=5 * EXAMPLES[20:], **options)
+    assert often["gain"] == pytest.approx(once["gain"])
+    assert often["winner"]["test"] == pytest.approx(once["winner"]["test"])
+    assert "100 rows hold 20 different input" in Path("o/report.txt").read_text()

@@ -66,3 +66,26 @@ def test_a_winner_is_scored_again_for_free_and_warned_of_its_own_examples(mock, 
 def test_there_must_be_something_to_score(mock, capsys, flags, message):
     assert score(mock, *flags) == 2
     assert message in capsys.readouterr().err and not mock.requests
+
+
+def test_copies_of_a_row_are_no_more_evidence():
+    once, often = (compare(toy, ["level 2", "level 3"], n * EXAMPLES[:8])[1] for n in (1, 5))
+    assert often["score"] == pytest.approx(once["score"])
+    assert often["gain"] == pytest.approx(once["gain"]) and often["gain"]["low"] < 0
+
+
+def test_one_input_on_most_rows_makes_no_verdict_clear():
+    rows = [EXAMPLES[2]] * 200 + EXAMPLES[::4]  # the prompts differ on that input alone
+    gain = compare(toy, ["level 2", "level 3"], rows)[1]["gain"]
+    assert gain["score"] > 0.9 and gain["low"] < 0
+
+
+def test_each_prompts_unread_replies_are_shown(mock, capsys):
+    flags = ["--prompt", "level 3", "--extract", r"answer\d+"]
+    assert score(mock, *flags, "--prompt", "level 2") == 0
+    printed = capsys.readouterr().out
+    assert re.search(r"unread.*\nprompt 1 .*\) +10\nprompt 2 .*\) +20 ", printed)
+    assert "30 of 80 replies" in printed and "could change the winner" in printed
+    assert score(mock, *flags, "--prompt", "level 4") == 0  # nothing can beat a perfect score
+    printed = capsys.readouterr().out
+    assert "10 of 80 replies" in printed and "could change" not in printed

@@ -21,6 +21,8 @@ from fedpob.cli._task import (
 )
 from fedpob.cli._terminal import say_saved
 from fedpob.live._compare import compare_with, prepare
+from fedpob.live._intervals import input_numbers
+from fedpob.live._records import Comparison
 from fedpob.live._report import comparison
 from fedpob.live._saving import BEST_FILE, guard, save_outcomes
 from fedpob.live._scoring import Scorer, Scoring
@@ -44,18 +46,24 @@ def _score(args: Namespace) -> None:
         if args.dry_run:
             stages = {"scoring": len(set(prompts)) * len(examples)}
             return print_estimate(args, stages, prompts, examples)
-        results = compare_with(scorer, prompts, examples)
+        results, unread = compare_with(scorer, prompts, examples)
         scorer.finish(list_refusals=False)
 
     about = {"model": args.model, **scoring, "role": args.role, "skip": args.skip}
-    found = {"examples": len(examples), "prompts": results, "refusals": scorer.refusals()}
+    found: Comparison = {
+        "examples": len(examples),
+        "inputs": len(set(input_numbers(examples))),
+        "prompts": results,
+        "refusals": scorer.refusals(),
+        "unread": unread,
+    }
     document = json.dumps({"format": _FORMAT, **about, **found, "usage": store.usage()})
     tasks.write_text(record_file, document + "\n")
     save_outcomes(examples_file, scorer.history)
     if args.json:
         print(document)
     else:
-        print(comparison(results, f"{scorer.grader.name} ({len(examples):,})", scorer.refusals()))
+        print(comparison(found, scorer.grader.name))
         print(spent(store.usage()))
     say_saved(record_file, examples_file)
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from fedpob._base.cells import Cell
 from fedpob._harness.calls import Race, play_calls
+from fedpob.live._excerpts import excerpt
 from fedpob.live._finalists import found_by_racing
 from fedpob.live._inputs import progress_bar
 from fedpob.live._job import Plan
 from fedpob.live._kept import STEPS_FILE, digest, read_kept, write_kept
 from fedpob.live._lineup import Lineup
-from fedpob.live._report import excerpt
 from fedpob.live._result import Found
 from fedpob.tasks import Example
 

@@ -5,6 +5,7 @@ from typing import NotRequired, TypedDict
 from fedpob.experiments import Run
 from fedpob.live._intervals import Interval
 from fedpob.live._refusals import RefusedRow
+from fedpob.live._unread import Unread
 
 
 class DuelCounts(TypedDict):
@@ -67,12 +68,15 @@ class Result(TypedDict):
     splits: dict[str, int]
     winner: Tested
     start: Tested | None
-    gain: Interval | None
+    rejected: Tested | None  # the search's choice, if it clearly lost to the start on the test
+    gain: Interval | None  # of the search's choice over the start
     standings: list[Standing]  # the winner first
     ties: int  # other prompts with the winner's validation score
     coverage: dict[str, int]  # prompts "tried", of those in the "pool"
     classes: list[ClassScores]
     refusals: list[RefusedRow]
+    unread: Unread
+    test_inputs: int  # fewer than the test's rows if some repeat an input
 
 
 class Compared(TypedDict):
@@ -82,3 +86,14 @@ class Compared(TypedDict):
     score: Interval
     gain: Interval | None  # over the first prompt
     classes: dict[str, ClassMean]
+    unread: int  # replies in which no answer could be read
+
+
+class Comparison(TypedDict):
+    """What `fedpob score` found."""
+
+    examples: int
+    inputs: int  # fewer than the examples if some repeat an input
+    prompts: list[Compared]
+    refusals: list[RefusedRow]
+    unread: Unread

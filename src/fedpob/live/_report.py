@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedpob._base.writing import printable
+from fedpob.live._excerpts import excerpt
 from fedpob.live._intervals import Interval
-from fedpob.live._records import ClassMean, Compared, Result, Standing, Tested
+from fedpob.live._records import ClassMean, Compared, Comparison, Result, Standing, Tested
 from fedpob.live._refusals import RefusedRow
 from fedpob.live._result import SHOWN, Found, tied
+from fedpob.live._unread import DOUBT, Unread
 
 _MOST_CLASSES = 12
 _MOST_REFUSALS = 10
@@ -15,9 +17,11 @@ _MOST_REFUSALS = 10
 
 def report(result: Result, metric: str, search: Sequence[str]) -> str:
     """`search` is the lines that say what the method did."""
+    repeats = _repeats(result["splits"]["test"], result["test_inputs"])
     sections = [
         _best_prompt(result),
-        _scores(result, metric) + _verdict(result),
+        _scores(result, metric) + repeats + _verdict(result),
+        _unread_lines(result["unread"]),
         _finalists(result) if _raced(result) else _runners_up(result),
         _classes(result),
         _refusal_lines(result["refusals"]),
@@ -38,16 +42,44 @@ def search_lines(run: Mapping[str, Any], found: Found) -> list[str]:
     return [line, "Duels: {verdicts} judged, {skips} skipped, {ties} tied".format(**run["duels"])]
 
 
-def comparison(results: Sequence[Compared], heading: str, refusals: Sequence[RefusedRow]) -> str:
+def comparison(found: Comparison, metric: str) -> str:
     """What `fedpob score` found."""
+    results = found["prompts"]
+    prompts = [result["prompt"] for result in results]
     names = []
-    rows = [["", f"{heading}, 95% interval", "gain over prompt 1" if len(results) > 1 else ""]]
+    heading = f"{metric} ({found['examples']:,}), 95% interval"
+    rows = [["", heading, "unread", "gain over prompt 1" if len(results) > 1 else ""]]
     for i, result in enumerate(results, 1):
-        names.append(f"Prompt {i}: {excerpt(result['prompt'], 88, results[0]['prompt'])}")
+        neighbours = prompts[max(i - SHOWN, 0) : i + SHOWN]
+        names.append(f"Prompt {i}: {excerpt(result['prompt'], 88, prompts[0], *neighbours)}")
+        score = _interval_text(result["score"])
         gain = _gain_text(result["gain"], "no clear difference") if result["gain"] else ""
-        rows.append([f"prompt {i}", _interval_text(result["score"]), gain])
-    sections = [names, _table(rows), _compared_classes(results), _refusal_lines(refusals)]
+        rows.append([f"prompt {i}", score, f"{result['unread']:,}", gain])
+    if not found["unread"]["replies"]:
+        rows = [[name, score, gain] for name, score, _, gain in rows]
+    sections = [
+        names,
+        _table(rows) + _repeats(found["examples"], found["inputs"]),
+        _unread_lines(found["unread"]),
+        _compared_classes(results),
+        _refusal_lines(found["refusals"]),
+    ]
     return _joined(sections)
+
+
+def _repeats(rows: int, inputs: int) -> list[str]:
+    if inputs == rows:
+        return []
+    return [f"These {rows:,} rows hold {inputs:,} different input(s), which widens the intervals."]
+
+
+def _unread_lines(unread: Unread) -> list[str]:
+    if not unread["replies"]:
+        return []
+    lines = ["Unread, and scored as wrong: {replies:,} of {of:,} replies".format(**unread)]
+    if unread["decisive"]:
+        lines.append(f"Warning: {DOUBT}.")
+    return lines
 
 
 def _compared_classes(results: Sequence[Compared]) -> list[str]:
@@ -101,15 +133,25 @@ def _scores(result: Result, metric: str) -> list[str]:
     seen = "race's estimate" if _raced(result) else f"validation ({sizes['validation']})"
     unseen = f"test ({sizes['test']}), 95% interval" if sizes["test"] else ""
     lines = [row(metric, seen, unseen), entry_row("best prompt", winner)]
-    if result["start"] and not _start_won(result):
+    if result["rejected"]:
+        lines.append(entry_row("search's choice", result["rejected"]))
+    elif result["start"] and not _start_won(result):
         lines.append(entry_row("starting prompt", result["start"]))
-        if result["gain"]:
-            lines.append(row("gain", "", _gain_text(result["gain"], "no clear gain")))
+    else:
+        return lines
+    if result["gain"]:
+        lines.append(row("gain", "", _gain_text(result["gain"], "no clear gain")))
     return lines
 
 
 def _verdict(result: Result) -> list[str]:
     standings = result["standings"]
+    if result["rejected"]:
+        choice = excerpt(result["rejected"]["prompt"], 80, result["winner"]["prompt"])
+        return [
+            f"The search chose: {choice}",
+            "On the test that is clearly worse, so your starting prompt is the best: keep that.",
+        ]
     if standings and not any(standing["validation"] for standing in standings):
         return ["No prompt scored above 0, so the search could not choose: read scored.csv."]
     if _start_won(result):
@@ -120,10 +162,7 @@ def _verdict(result: Result) -> list[str]:
     advice = "trust the test score"
     if not result["splits"]["test"]:
         advice = "there is no test split to check it"
-    lines = [f"The best prompt's {claim} optimistic: {advice}."]
-    if result["gain"] and result["gain"]["high"] < 0:
-        lines.append("On the test it is clearly worse than your starting prompt: keep that.")
-    return lines
+    return [f"The best prompt's {claim} optimistic: {advice}."]
 
 
 def _runners_up(result: Result) -> list[str]:
@@ -156,27 +195,10 @@ def _finalists(result: Result) -> list[str]:
 
 
 def _name(standing: Standing, result: Result, width: int) -> str:
-    """The prompt on one line. Of one that opens as the winner does, the part where they differ."""
     prompt = standing["prompt"]
     if result["start"] and prompt == result["start"]["prompt"]:
         return "(your starting prompt)"
-    return excerpt(prompt, width, result["winner"]["prompt"])
-
-
-def excerpt(text: str, width: int, other: str = "") -> str:
-    """Up to `width` characters on one line, leaving out a long opening shared with `other`."""
-    words = text.split()
-    same = 0
-    for word, twin in zip(words, other.split(), strict=False):
-        if word != twin:
-            break
-        same += 1
-    line = " ".join(words)
-    if len(line) > width and 4 < same < len(words):
-        line = "..." + " ".join(words[same - 2 :])
-    if len(line) > width:
-        line = line[: width - 3] + "..."
-    return line
+    return excerpt(prompt, width, *(other["prompt"] for other in result["standings"]))
 
 
 def _classes(result: Result) -> list[str]:

@@ -1,4 +1,7 @@
-"""Choose a team's winner from what its agents found, and only then look at the test."""
+"""Choose a team's winner from what its agents found, and only then look at the test.
+
+The test can change the winner in one way: a clear loss to the starting prompt keeps that.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,10 +13,18 @@ import numpy as np
 from fedpob import Array
 from fedpob.live._grading import Grader
 from fedpob.live._inputs import progress_bar
-from fedpob.live._intervals import NO_GAIN, Interval, interval, paired_gain
+from fedpob.live._intervals import (
+    NO_GAIN,
+    Interval,
+    effective_size,
+    input_numbers,
+    interval,
+    paired_gain,
+)
 from fedpob.live._records import ClassMean, ClassScores, Result, Standing, Tested
 from fedpob.live._scoring import Outcome
 from fedpob.live._team import LiveTeam, classes_of
+from fedpob.live._unread import DOUBT, Unread, count_unread
 from fedpob.tasks import Example
 
 SHOWN = 5  # standings, the winner's included
@@ -45,20 +56,32 @@ def assess(team: LiveTeam, found: Found, start: str | None) -> Result:
         winner = standings[0]["prompt"]
 
     test = _test(team, [winner, start] if start else [winner])
+    gain = _gain(team, winner, start, test)
+    rejected = None
+    if start and gain and gain["high"] < 0:
+        rejected = _tested(team, winner, standings, test)
+        winner = start
+        standings.sort(key=lambda standing: standing["prompt"] != start)
+
     result: Result = {
         "splits": {name: len(part) for name, part in team.splits._asdict().items()},
         "winner": _tested(team, winner, standings, test),
         "start": _tested(team, start, standings, test) if start else None,
-        "gain": _gain(winner, start, test),
+        "rejected": rejected,
+        "gain": gain,
         "standings": standings if found.finalists else standings[:SHOWN],
         "ties": 0 if found.finalists else sum(tied(s, standings[0]) for s in standings[1:]),
         "coverage": {"tried": len(found.tried), "pool": len(found.pool)},
         "classes": _classes(team, winner, start),
         "refusals": team.scorer.refusals(),
+        "unread": _unread(team, winner, on_test=rejected is not None),
+        "test_inputs": len(set(input_numbers(team.splits.test))),
     }
     team.scorer.finish(list_refusals=False)
     if result["refusals"]:
         team.warn("some requests were refused, and count as wrong; the result lists their rows")
+    if result["unread"]["decisive"]:
+        team.warn(DOUBT)
     return result
 
 
@@ -101,16 +124,25 @@ def _tested(
     validation = next((s["validation"] for s in standings if s["prompt"] == prompt), None)
     if not standings and team.labelled:  # a judge chose, so nothing has scored it yet
         validation = team.validate(prompt)
-    unseen = interval(test[prompt]) if test else None
+    unseen = interval(test[prompt], effective_size(team.splits.test)) if test else None
     return {"prompt": prompt, "validation": validation, "test": unseen}
 
 
-def _gain(winner: str, start: str | None, test: dict[str, Array]) -> Interval | None:
+def _gain(
+    team: LiveTeam, winner: str, start: str | None, test: dict[str, Array]
+) -> Interval | None:
     if not start or not test:
         return None
     if winner == start:
         return NO_GAIN.copy()
-    return paired_gain(test[winner] - test[start])
+    return paired_gain(test[winner] - test[start], effective_size(team.splits.test))
+
+
+def _unread(team: LiveTeam, winner: str, on_test: bool) -> Unread:
+    """`on_test` says whether the test chose the winner, or the search did."""
+    history = team.scorer.history
+    part = set(team.splits.test if on_test else team.splits.validation)
+    return count_unread(history, [o for o in history if o.example in part], winner)
 
 
 def _classes(team: LiveTeam, winner: str, start: str | None) -> list[ClassScores]:
