@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 from fedpob._base.cells import Cell, Finalist, checked_cells, checked_scores
 from fedpob._base.checks import check_integer
@@ -146,7 +146,7 @@ def _finalists(method: Method, runner: _Runner) -> list[NamedFinalist]:
             wanted = 'a dict with a "row" and an "estimate"'
             raise ValueError(f"a finalist of {method.name} must be {wanted}, not {finalist!r:.60}")
         row = checked_row(method.name, finalist["row"], len(runner.rows))
-        own: Finalist = finalist
+        own = cast(Finalist, finalist)
         named.append({**own, "row": runner.rows[row], "prompt": runner.text(row)})
     if not named:
         raise ValueError(f"an agent of {method.name} bought no call, so it has no answer")
