@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-spec test-deep mutate lint bench federation federation-network notebook
+.PHONY: run test test-spec test-deep mutate lint bench federation federation-network real-servers notebook
 .PRECIOUS: .venv/has-%
 
 run: .venv/has-base  ## the bundled experiment
@@ -35,6 +35,9 @@ federation: .venv/has-flower  ## three Flower nodes on this machine
 
 federation-network: .venv/has-flower .venv/has-test  ## docs/federation.md in network namespaces; needs root
 	$(BIN)/pytest --capture=no tests/examples/flower_network.py
+
+real-servers: .venv/has-servers .venv/has-test  ## score and optimize on Ollama and llama.cpp; see docs/endpoints.md
+	$(BIN)/pytest --capture=no tests/llm/real_servers.py
 
 notebook: .venv/has-notebook  ## the lecture as a Jupyter notebook, and the wheel that it needs, in fedpob-out/
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir fedpob-out .

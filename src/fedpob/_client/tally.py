@@ -8,7 +8,8 @@ from fedpob.store import Reply
 _FEW_CUT = 5  # cut replies that pass without a notice
 _MANY_EMPTY = 10  # empty replies that stop a run, if they are the majority
 _SAMPLE = 50  # replies that it takes to judge in the middle of a batch
-_SMALLEST_WINDOW = 128  # tokens; a server that reports fewer is counting something else
+_SMALLEST_WINDOW = 32  # tokens; a server that reports fewer is counting something else
+_USUAL_WINDOWS = [2**n for n in range(11, 21)]
 # No tokenizer takes much more than this for one token: two characters of Chinese, Japanese or
 # Korean, three digits, or a word of up to twelve letters.
 _LONGEST_TOKEN = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,2}|\d{1,3}|[^\W\d_]{1,12}")
@@ -24,6 +25,7 @@ class Tally:
         self.met: set[int] = set()
         self.empty: set[int] = set()
         self.cut: set[int] = set()
+        self.most_read = 0  # tokens of one request
         self.said: set[str] = set()
 
     def add(self, request: str, reply: Reply, place: str) -> None:
@@ -44,9 +46,11 @@ class Tally:
     def check_window(self, sent: str, reply: Reply, place: str) -> None:
         """Ollama drops the start of a request that is too long, and only its count shows that."""
         read = reply.input_tokens or 0
-        if not self.remote or not _SMALLEST_WINDOW <= read < len(sent):
+        if not self.remote or read < _SMALLEST_WINDOW:
             return
-        if read < len(_LONGEST_TOKEN.findall(sent)) * 0.9:
+        self.most_read = max(self.most_read, read)
+        fills_window = read in _USUAL_WINDOWS and read == self.most_read
+        if fills_window or read < 0.9 * _fewest_tokens(sent):
             self.say(
                 "%s read only %d tokens of a request of %d characters%s, so the server probably "
                 "cut off its start, with the prompt; give the server a longer context (Ollama: "
@@ -77,3 +81,7 @@ class Tally:
         if message not in self.said:
             self.said.add(message)
             _log.warning(message, *values)
+
+
+def _fewest_tokens(text: str) -> int:
+    return min(len(_LONGEST_TOKEN.findall(text)), len(text) // 4)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedpob import sheets
-from fedpob.sheets._sheet import IsHeader, Row, Sheet, as_names, check_limit, gather, under_header
+from fedpob._base.shell import shell_word
+from fedpob.sheets._nested import paths_to, select
+from fedpob.sheets._sheet import (
+    IsHeader, Number, Record, Row, Sheet, as_names, check_limit, gather, under_header,
+)
 
-Record = dict[str, Any]
+Items = list[tuple[str, Any]]  # values, each with its place
 
 _NOT_BLANK = re.compile(r"\S")
 _LISTS_OF_RECORDS = ("examples", "prompts", "data", "rows")
-
-
-class Number(str):
-    """A JSON number as it was written, so that 1.50 keeps its zero."""
 
 
 class Layouts(NamedTuple):
@@ -25,6 +25,7 @@ class Layouts(NamedTuple):
 
     document: Callable[[Any], Any]  # turns a published file into records, or else returns it
     record: Callable[[Record], Record] = dict  # brings a record's nested fields to the top
+    inherits: Callable[[str], bool] = bool  # whether a field around a whole record joins it
 
 
 def as_json(value: Any) -> str:
@@ -39,27 +40,80 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def read_json(path: Path, text: str, is_header: IsHeader, layouts: Layouts) -> Sheet:
-    items = _values(path, text)
+def as_table(
+    path: Path, items: Items, is_header: IsHeader, layouts: Layouts, records: str | None
+) -> Sheet:
+    """The table in a file's values, or in what the JMESPath `records` picks from them."""
+
+    def is_record(value: Record) -> bool:
+        return is_header(as_names(list(layouts.record(value))))
+
+    try:
+        if records is not None:
+            picked = _picked(path, items, records, is_record, layouts)
+            return _unpacked(path, picked, is_header, layouts._replace(document=lambda doc: doc))
+        sheet = _unpacked(path, items, is_header, layouts)
+        if not sheet.columns and items:
+            _advise(sheet, items[0][1], is_record)
+        return sheet
+    except RecursionError:
+        raise ValueError(f"{path}: the JSON is nested too deeply") from None
+
+
+def _unpacked(path: Path, items: Items, is_header: IsHeader, layouts: Layouts) -> Sheet:
+    """Several values are the rows, and a single one is a document that holds them."""
     published = False
     if len(items) == 1:
         doc = items[0][1]
-        try:
-            known = layouts.document(doc)
-            records = _records(path, known, is_header, layouts)
-        except RecursionError:
-            raise ValueError(f"{path}: the JSON is nested too deeply") from None
+        known = layouts.document(doc)
         published = known is not doc
-        check_limit(path, len(records), sheets.MAX_ROWS, "rows")
-        items = [(f"record {n}", record) for n, record in enumerate(records, 1)]
+        items = _numbered(path, _records(path, known, is_header, layouts))
     sheet = _as_sheet(path, items, is_header, layouts)
     sheet.published = published
     return sheet
 
 
-def _values(path: Path, text: str) -> list[tuple[str, Any]]:
-    """Each value with its place. JSON is JSON Lines with a single value."""
-    values: list[tuple[str, Any]] = []
+def _numbered(path: Path, records: list[Any]) -> Items:
+    check_limit(path, len(records), sheets.MAX_ROWS, "rows")
+    return [(f"record {n}", record) for n, record in enumerate(records, 1)]
+
+
+def _picked(
+    path: Path, items: Items, expression: str, is_record: Callable[[Record], bool], layouts: Layouts
+) -> Items:
+    """In JSON Lines the expression is for each line, unless it starts with a list's bracket."""
+    docs = [value for _, value in items]
+    if expression.startswith("[") and all(isinstance(doc, dict) for doc in docs):
+        docs = [docs]
+    picked = []
+    for doc in docs:
+        for item, outer in select(path, doc, expression):
+            if isinstance(item, dict) and is_record(item):
+                item = {name: outer[name] for name in outer if layouts.inherits(name)} | item
+            elif isinstance(item, dict) and is_record(outer | item):
+                item = outer | item
+            picked.append(item)
+    if not picked:
+        advice = _advice(items[0][1], is_record) if items else ""
+        raise ValueError(f"{path}: --records {shell_word(expression)} finds nothing{advice}")
+    return _numbered(path, picked)
+
+
+def _advice(doc: Any, is_record: Callable[[Record], bool]) -> str:
+    flags = [f"--records {shell_word(found)}" for found in islice(paths_to(is_record, doc), 3)]
+    return f"; to read the records nested in it, give {' or '.join(flags)}" if flags else ""
+
+
+def _advise(sheet: Sheet, doc: Any, is_record: Callable[[Record], bool]) -> None:
+    sheet.advice = _advice(doc, is_record)
+    if sheet.advice and not sheet.keyed and isinstance(doc, dict):
+        sheet.keyed = True
+        sheet.rows = [Row("keys", list(doc))]
+
+
+def json_values(path: Path, text: str) -> Items:
+    """JSON is JSON Lines with a single value."""
+    values: Items = []
     line = 1
     start = end = 0
 
@@ -92,7 +146,7 @@ def _values(path: Path, text: str) -> list[tuple[str, Any]]:
 
 
 def _as_sheet(
-    path: Path, items: list[tuple[str, Any]], is_header: IsHeader, layouts: Layouts
+    path: Path, items: Items, is_header: IsHeader, layouts: Layouts
 ) -> Sheet:
     if not any(isinstance(value, dict) for _, value in items):
         rows = [Row(place, value if isinstance(value, list) else [value]) for place, value in items]

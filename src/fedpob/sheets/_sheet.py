@@ -14,6 +14,7 @@ from fedpob import sheets
 HEADER_ROWS = 20  # the header is among this many first rows
 PEEK = 5 * HEADER_ROWS  # rows, blank ones included, that are read to find it
 
+Record = dict[str, Any]
 IsHeader = Callable[[list[str]], bool]
 notice = logging.getLogger("fedpob").warning
 
@@ -24,6 +25,10 @@ class OtherFile(ValueError):
 
 class TooLarge(ValueError):
     """The file is past a limit."""
+
+
+class Number(str):
+    """A JSON number as it was written, so that 1.50 keeps its zero."""
 
 
 class Shown(str):
@@ -45,6 +50,7 @@ class Sheet:
     rows: list[Row]
     keyed: bool = False  # JSON objects with the wrong keys; `rows` then has just those keys
     published: bool = False  # a known data set, whose columns need no notice
+    advice: str = ""  # on how to reach the records, if no header was found
     format_noticed: bool = False
 
     def error(self, row: Row, cause: str) -> ValueError:

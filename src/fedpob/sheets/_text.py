@@ -11,11 +11,15 @@ from fedpob import sheets
 from fedpob.sheets._sheet import check_limit, notice
 
 _WINDOWS = "cp1252"
+_NAME_IT = (
+    "--encoding gbk reads Chinese, and likewise big5, cp932 (Japanese), cp949 (Korean) "
+    "or cp1251 (Russian)"
+)
 
 
-def read_text(path: str | Path) -> str:
+def read_text(path: str | Path, *, encoding: str | None = None) -> str:
     """A text file as people save it, with "\\n" for every line end."""
-    return decode(Path(path), read_bytes(Path(path)))
+    return decode(Path(path), read_bytes(Path(path)), encoding)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -29,7 +33,22 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def decode(path: Path, data: bytes) -> str:
+def decode(path: Path, data: bytes, encoding: str | None = None) -> str:
+    text = _as_usual(path, data) if encoding is None else _as_told(path, data, encoding)
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+
+
+def _as_told(path: Path, data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise ValueError(f"there is no encoding {encoding!r}; {_NAME_IT}") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise ValueError(f"{path}, line {line}: this is not --encoding {encoding}") from None
+
+
+def _as_usual(path: Path, data: bytes) -> str:
     # Left to rank them, the library reads a short UTF-8 file with "€5" as Windows-1252.
     encodings = [json.detect_encoding(data).removesuffix("-sig"), _WINDOWS]
     matches = from_bytes(
@@ -37,15 +56,25 @@ def decode(path: Path, data: bytes) -> str:
     )
     match = min(matches, key=lambda match: match.encoding == _WINDOWS, default=None)
     if match is None or (match.encoding == _WINDOWS and not _is_western(data)):
-        raise ValueError(f"{_where(path, data)}: this is not UTF-8 text; save it as UTF-8 or xlsx")
+        advice = f"save it as UTF-8 or xlsx, or name its encoding: {_NAME_IT}"
+        raise ValueError(f"{_where(path, data)}: this is not UTF-8 text; {advice}")
+    text = str(match)
     if match.encoding == _WINDOWS:
-        notice(f"{_where(path, data)}: not UTF-8, so read as Windows-1252")
-    return str(match).replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
+        word = next(word for word in re.split('[ ,;"\t\r\n]', text) if not word.isascii())
+        notice(
+            f"{_where(path, data)}: not UTF-8, so read as Windows-1252, which gives "
+            f"{word[:40]!r}; if that is wrong, give --encoding"
+        )
+    return text
 
 
 def _is_western(data: bytes) -> bool:
-    """Nearly any bytes decode as Windows-1252. Real text has no run of accents, and no UTF-8."""
-    return data.decode("utf-8", "ignore").isascii() and not re.search(rb"[\x80-\xff]{4}|\0", data)
+    """Nearly any bytes decode as Windows-1252. In real text, accents stand among plain letters."""
+    if not data.decode("utf-8", "ignore").isascii() or re.search(rb"[\x80-\xff]{4}|\0", data):
+        return False
+    words = [word for word in re.findall(rb"[A-Za-z\x80-\xff]+", data) if not word.isascii()]
+    foreign = [word for word in words if min(word) > 0x7F and len(set(word)) > 1]
+    return 2 * len(foreign) < len(words)
 
 
 def _where(path: Path, data: bytes) -> str:

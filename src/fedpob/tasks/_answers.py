@@ -1,20 +1,22 @@
 """The answers that each example accepts."""
 
 import re
+from collections import Counter
 from typing import Any
 
 from fedpob.metrics._replies import find_answer
 from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
-from fedpob.tasks._cells import parsed, whole_text
-from fedpob.tasks._columns import ANSWERS, choose, find, key
+from fedpob.tasks._cells import AnyOf, parsed, whole_text
+from fedpob.tasks._columns import ANSWERS, choose, find, is_empty, key, usual
 from fedpob.tasks._options import Answers
 
-_KEYS = (  # these say outright that they hold what is right
-    *("ideal", "answerkey", "correct", "correctoption", "correctchoice", "rightanswer", "cop"),
-    *("finalanswer", "goldlabel", "goldanswer", "referenceanswer", "answeridx", "answerindex"),
-)
-_LAST_RESORTS = ("solution", "category", "class", "intent", "sentiment", "summary", "translation")
+MODEL_WROTE = ("output", "response", "completion")  # perhaps, when other answers stand beside
+_KEYS = usual("answer_key")  # these say outright that they hold what is right
+_LAST_RESORTS = usual("other_answer")
+_SEVERAL = usual("answers")  # plurals that do not end in s
 
+_SEMICOLON = re.compile(r"[;；](?![^(\[{]{0,200}[)\]}])")  # outside brackets
+_LETTER = re.compile(r"\(?([A-J])\)?")
 _CHECKS = "equals|i?contains|starts-with|regex|similar|javascript|python|fn|eval|grade|factuality"
 _ANY_CHECK = re.compile(rf"(?:{_CHECKS}|[a-z]+(?:-[a-z]+)+)(?:\([\d.]+\))?:|is-json$|file://")
 _SURE_CHECK = re.compile(r"(?:not-)?(?:icontains|i?contains-a(?:ny|ll)|llm-rubric|starts-with):")
@@ -27,11 +29,66 @@ def answer_columns(columns: list[str], given: str | None) -> list[int]:
     if given:
         return find(columns, given)
     unnumbered = [re.sub(r"\d{1,2}$", "", column) for column in columns]
-    return find(unnumbered, None, ANSWERS + _KEYS) or find(columns, None, _LAST_RESORTS)[:1]
+    names = (*ANSWERS, *_KEYS, *_SEVERAL)
+    return find(unnumbered, None, names) or find(columns, None, _LAST_RESORTS)[:1]
 
 
 def is_key(name: str) -> bool:
     return key(name) in (*_KEYS, "correctanswer")
+
+
+def without_empty(sheet: Sheet, found: list[int]) -> list[int]:
+    return [i for i in found if not is_empty(sheet, i)] or found
+
+
+def objects_beside_labels(sheet: Sheet, found: list[int]) -> list[int]:
+    """The columns of objects, if a plain answer stands beside them."""
+
+    def holds_objects(i: int) -> bool:
+        return all(isinstance(parsed(cell), dict) for cell in sheet.column(i))
+
+    objects = [i for i in found if holds_objects(i)]
+    plain = [i for i in found if i not in objects]
+    return objects if plain and key(sheet.columns[plain[0]]) not in MODEL_WROTE else []
+
+
+def raters_votes(sheet: Sheet, found: list[int]) -> list[int]:
+    """The columns that hold raters' votes, if the label that they led to stands beside them.
+
+    Unlike options, votes repeat within a row. Unlike wordings of one answer, a vote against
+    the label is a class, which other rows have too.
+    """
+    voters = [i for i in found if _is_one_of_several(sheet, i)]
+    labels = [i for i in found if i not in voters and key(sheet.columns[i]) not in MODEL_WROTE]
+    if not voters or not labels:
+        return []
+    votes = [_texts(sheet, row, voters, False) for row in sheet.rows]
+    if 4 * sum(len(set(cast)) < len(cast) for cast in votes) <= len(votes):
+        return []
+    decided = [set(_texts(sheet, row, labels[:1], False)) for row in sheet.rows]
+    rows = list(zip(map(set, votes), decided, strict=True))
+    rows_with = Counter(text for cast, label in rows for text in cast | label)
+    against = [rows_with[text] > 1 for cast, label in rows for text in cast - label]
+    return voters if 2 * sum(against) >= len(against) else []
+
+
+def _is_one_of_several(sheet: Sheet, column: int) -> bool:
+    has_lists = any(_is_flat_list(parsed(cell)) for cell in sheet.column(column))
+    return has_lists or key(sheet.columns[column])[-1:].isdigit()
+
+
+def holds_lists(sheet: Sheet, columns: list[int]) -> bool:
+    """Whether the answers are lists, which among options mean "select all that apply"."""
+    cells = [parsed(cell) for cell in sheet.column(columns[0])]
+    lists = [cell for cell in cells if _is_flat_list(cell) and not isinstance(cell, AnyOf)]
+    return len(columns) == 1 and any(len(cell) > 1 for cell in lists)
+
+
+def as_letter_sets(answers: list[Answers]) -> list[Answers]:
+    """Lists of nothing but letters name options too, which the inputs must hold."""
+    if not all(_LETTER.fullmatch(answer) for given in answers for answer in given):
+        return answers
+    return [(", ".join(sorted(given)),) if given else () for given in answers]
 
 
 def best_family(sheet: Sheet, found: list[int]) -> list[int]:
@@ -41,14 +98,17 @@ def best_family(sheet: Sheet, found: list[int]) -> list[int]:
 
 
 def read_answers(sheet: Sheet, columns: list[int], metric: object) -> list[Answers]:
-    answers = [_accepted(sheet, row, columns, metric == "json") for row in sheet.rows]
+    texts = [_texts(sheet, row, columns, metric == "json") for row in sheet.rows]
+    answers = [tuple(dict.fromkeys(row)) for row in texts]
     if metric == "json" or sheet.published:
         return answers
+    if _has_semicolon_lists(sheet, columns[0]):
+        answers = _split_at_semicolons(sheet, answers)
     return answers if metric == "f1" else _final_answers(sheet, answers)
 
 
-def explain_answers(sheet: Sheet, found: list[int], metric: object) -> None:
-    """Say where another reading of the answers' columns is likely."""
+def explain_columns(sheet: Sheet, found: list[int]) -> None:
+    """Say where another choice of the answers' columns is likely."""
     family = best_family(sheet, found)
     choose(sheet, [found[0], *(i for i in found if i not in family)], "answer")
     if sheet.published:
@@ -59,33 +119,64 @@ def explain_answers(sheet: Sheet, found: list[int], metric: object) -> None:
             f"{sheet.path}: each of {names} counts as right; if they are options, "
             "--answer-column names the column that says which is"
         )
-    if metric == "json" or _is_plural(names[0]):
-        return
-    for row in sheet.rows:
-        cell = row.cells[family[0]]
-        if _is_flat_list(cell) and len(cell) > 1:
+
+
+def explain_lists(sheet: Sheet, column: int, answers: list[Answers]) -> None:
+    """Say how the first list of several answers was read, unless its heading leaves no doubt."""
+    name = sheet.columns[column]
+    for row, given in zip(sheet.rows, answers, strict=True):
+        cell = row.cells[column]
+        if not _is_flat_list(cell) or len(set(cell)) < 2 or isinstance(cell, AnyOf):
+            continue
+        said = f"{sheet.path}, {row.place}: read the list under {name!r} as"
+        if len(given) == 1 and given[0] not in cell:
+            notice(f"{said} one answer, {given[0]!r}, so a reply must select them all")
+        elif not _is_plural(name):
             notice(
-                f"{sheet.path}, {row.place}: read the list under {names[0]!r} as alternatives, "
-                "any one of which is right; under --metric json it is one answer"
+                f"{said} alternatives, any one of which is right; "
+                "under --metric json it is one answer"
             )
-            return
+        return
 
 
 def _is_plural(name: str) -> bool:
-    return key(name) in {f"{usual}s" for usual in ANSWERS}
+    return key(name) in _SEVERAL or (key(name).endswith("s") and key(name)[:-1] in ANSWERS)
+
+
+def _has_semicolon_lists(sheet: Sheet, column: int) -> bool:
+    """Prose has a semicolon now and then, between clauses, and code ends with one."""
+    cells = [cell for cell in sheet.column(column) if is_filled(cell)]
+    if not _is_plural(sheet.columns[column]):
+        return False
+    if not all(isinstance(parsed(cell), str) and "|" not in cell for cell in cells):
+        return False
+    lists = [cell for cell in cells if _SEMICOLON.search(cell)]
+    code = [cell for cell in lists if cell.rstrip().endswith((";", "}")) or "\n" in cell]
+    parts = [part for cell in lists for part in _SEMICOLON.split(cell)]
+    are_short = all(len(part.split()) < 5 and len(part) < 40 for part in parts)
+    return 2 * len(code) < len(lists) and (are_short or 2 * len(lists) >= len(cells))
+
+
+def _split_at_semicolons(sheet: Sheet, answers: list[Answers]) -> list[Answers]:
+    notice(
+        f"{sheet.path}: read the answers between semicolons as alternatives, any one of which is "
+        "right; under a singular heading, a cell is one answer"
+    )
+    parts = [[part for text in given for part in _SEMICOLON.split(text)] for given in answers]
+    return [tuple(dict.fromkeys(filter(None, map(str.strip, row)))) for row in parts]
 
 
 def _is_flat_list(cell: Any) -> bool:
     return isinstance(cell, list) and not any(isinstance(item, list | dict) for item in cell)
 
 
-def _accepted(sheet: Sheet, row: Row, columns: list[int], as_json: bool) -> Answers:
+def _texts(sheet: Sheet, row: Row, columns: list[int], as_json: bool) -> list[str]:
     texts = []
     for i in columns:
         for value in _alternatives(row.cells[i], _is_plural(sheet.columns[i]), as_json):
             text = whole_text(sheet, row, value)
             texts.append(_without_check(sheet, row, sheet.columns[i], text))
-    return tuple(dict.fromkeys(filter(None, texts)))
+    return list(filter(None, texts))
 
 
 def _alternatives(cell: Any, plural: bool, as_json: bool) -> list[Any]:

@@ -6,11 +6,15 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from fedpob.sheets._json import Number, as_json
-from fedpob.sheets._sheet import Row, Sheet
+from fedpob.sheets._json import as_json
+from fedpob.sheets._sheet import Number, Row, Sheet
 
 _LONGEST_LITERAL = 100_000  # characters; Python's parser needs much memory for more
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+
+
+class AnyOf(list[Any]):
+    """Answers of which any one is right, even where they name options."""
 
 
 def parsed(cell: Any) -> Any:

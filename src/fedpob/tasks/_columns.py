@@ -5,18 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 
 from fedpob import sheets
+from fedpob._base.languages import headings
 from fedpob.sheets._sheet import OtherFile, Row, Sheet, as_names, check_limit, is_filled, notice
-
-# Column names, best first, as `key` spells them. A plural also counts.
-INPUTS = ("input", "question", "text", "sentence", "query", "problem", "review", "prompt")
-ANSWERS = (
-    *("answer", "output", "target", "label", "expected", "expectedoutput", "expectedanswer"),
-    *("correctanswer", "groundtruth", "gold", "reference", "completion", "response"),
-)
-PROMPTS = ("prompt", "instruction", "template", "prompttext", "systemprompt", "candidate")
-
-NUMBER = re.compile(r"([-+−]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?)\s*%?")
-_INDEX = re.compile(r"unnamed\d*|(prompt|row)?(id|idx|index|no|nr|num|number)|row|level0")
 
 
 def key(name: str) -> str:
@@ -25,16 +15,29 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]", "", name.replace("#", "no"))
 
 
+def usual(role: str) -> tuple[str, ...]:
+    """The names of a column with this role, best first, as `key` spells them."""
+    return tuple(dict.fromkeys(map(key, headings(role))))
+
+
+INPUTS = usual("input")
+ANSWERS = usual("answer")
+PROMPTS = usual("prompt")
+
+NUMBER = re.compile(r"([-+−]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][-+]?\d+)?)\s*%?")
+_INDEX = re.compile(rf"unnamed\d*|(prompt|row)?({'|'.join(usual('index'))})|row|(index)?level0")
+
+
 def is_index(name: str) -> bool:
     return bool(_INDEX.fullmatch(key(name)) or re.search(r"[\W_]id$", name, re.I))
 
 
-def find(columns: list[str], given: str | None, usual: Sequence[str] = ()) -> list[int]:
-    """The columns that have the given name or else a usual one, best first."""
+def find(columns: list[str], given: str | None, names: Sequence[str] = ()) -> list[int]:
+    """The columns that have the given name, or else one of `names` or its plural, best first."""
     if given in columns:
         return [i for i, column in enumerate(columns) if column == given]
     if given is None:
-        wanted = [name + ending for name in usual for ending in ("s", "")]
+        wanted = [name + ending for name in names for ending in ("s", "")]
     else:
         wanted = [key(given)]
     keys = [key(column) for column in columns]
@@ -71,7 +74,7 @@ def lacks(sheet: Sheet, what: str) -> OtherFile:
             f"{sheet.path} has no header row: add a first row that names the columns, "
             f"above {seen!r:.150}"
         )
-    return OtherFile(f"{sheet.path} needs {what}; found {seen!r:.150}")
+    return OtherFile(f"{sheet.path} needs {what}; found {seen!r:.150}{sheet.advice}")
 
 
 def _looks_like_data(sheet: Sheet, cells: list[str]) -> bool:
@@ -100,6 +103,10 @@ def take_as_list(sheet: Sheet, column: str) -> bool:
         first = sheet.rows[0].cells[0]
         notice(f"{sheet.path} has no {column!r} heading, so the first {column} is {first!r:.60}")
     return True
+
+
+def is_empty(sheet: Sheet, column: int) -> bool:
+    return not any(is_filled(cell) and cell != [] for cell in sheet.column(column))
 
 
 def texts_of(sheet: Sheet, column: int, role: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from fedpob.metrics import METRICS
 from fedpob.sheets._formats import read_sheet
 from fedpob.sheets._sheet import Sheet, notice
 from fedpob.tasks import _answers, _inputs
@@ -24,7 +25,8 @@ from fedpob.tasks._options import Answers, Options, as_letters, find_options, na
 from fedpob.tasks._published import EXAMPLE_LAYOUTS
 from fedpob.tasks._summaries import is_summary
 
-_MODEL_WROTE = ("output", "response", "completion")  # perhaps, when other answers stand beside
+_FOR_TEXT = [None, *(name for name in METRICS if name != "json")]  # a user's own may want objects
+_CHOOSES = "--answer-column chooses"
 
 
 @dataclass(frozen=True)
@@ -90,37 +92,32 @@ def read_examples(
     answer_column: str | None = None,
     labelled: bool = True,
     metric: object = None,
+    records: str | None = None,
+    encoding: str | None = None,
 ) -> list[Example]:
     """The examples in file order. With `labelled=False`, answers may be missing.
 
     Under the `metric` "json" a list is one answer, and under "f1" a worked solution stays whole.
+    `records` is a JMESPath to the examples in nested JSON, and `encoding` that of a text file.
     """
     names = [input_column] if isinstance(input_column, str) else list(input_column or ())
     wanted = _Wanted(names, input_template, answer_column, labelled)
-    sheet = _open(Path(path), wanted)
-    sent = wanted.inputs(sheet.columns)
-    if not names and input_template is None:
-        sent = _inputs.without_references(sheet, sent)
-    _inputs.check_no_twins(sheet, sent)
-    found = wanted.answers(sheet.columns)
-    replies = split_chats(sheet, sent, found)
-    if replies is not None and not found:
-        found = [replies]
-    if labelled and not found:
-        raise _lacks(sheet, sheet.columns, wanted)
-
+    sheet = _open(Path(path), wanted, encoding, records)
+    sent, found = _columns(sheet, wanted, metric)
     options, found = _options(sheet, wanted, sent, found)
-    if input_template is not None:
-        inputs = _inputs.filled(sheet, input_template, options)
-    else:
-        sent = [i for i in sent if not options or i not in options.columns]
-        inputs = _inputs.joined(sheet, sent, options, named=bool(names))
-    check_filled(sheet, inputs, "input")
+    used = [*wanted.inputs(sheet.columns), *sent, *found, *(options.columns if options else ())]
+    if options and input_template is None:
+        sent = [i for i in sent if i not in options.columns]
 
-    answers = _read_answers(sheet, found, metric, labelled)
-    if options and any(answers):
-        answers = as_letters(sheet, options, answers)
-    used = [*wanted.inputs(sheet.columns), *found, *(options.columns if options else ())]
+    options, answers = _read_answers(sheet, found, options, metric)
+    if input_template is None:
+        inputs = _inputs.joined(sheet, sent, options, named=bool(names))
+    else:
+        inputs = _inputs.filled(sheet, input_template, options)
+    check_filled(sheet, inputs, "input")
+    if labelled and () in answers:
+        raise sheet.error(sheet.rows[answers.index(())], "the answer is empty")
+
     _inputs.notice_unused(sheet, sent, used, templated=input_template is not None)
     if is_summary(inputs[-1]) and NUMBER.fullmatch("".join(answers[-1])):
         notice(
@@ -130,14 +127,14 @@ def read_examples(
     return [Example(text, accepted, f"{path}, {row.place}") for text, accepted, row in rows]
 
 
-def _open(path: Path, wanted: _Wanted) -> Sheet:
+def _open(path: Path, wanted: _Wanted, encoding: str | None, records: str | None) -> Sheet:
     if wanted.template is not None and wanted.names:
         raise ValueError("give --input-column or --input-template, not both")
     if wanted.template is not None and not re.search(r"\{[^{}]+\}", wanted.template):
         raise ValueError("--input-template names no column; write one in braces, such as {body}")
     if wanted.answer and find(wanted.required(), wanted.answer):
         raise ValueError(f"the column {wanted.answer!r} cannot be both input and answer")
-    sheet = read_sheet(path, wanted.is_header, EXAMPLE_LAYOUTS)
+    sheet = read_sheet(path, wanted.is_header, EXAMPLE_LAYOUTS, encoding, records)
     if not sheet.columns:
         may_be_list = not (wanted.labelled or wanted.names or wanted.template)
         if not may_be_list or not take_as_list(sheet, "input"):
@@ -145,6 +142,47 @@ def _open(path: Path, wanted: _Wanted) -> Sheet:
         if wanted.answer:
             raise _lacks(sheet, sheet.columns, wanted)
     return sheet
+
+
+def _columns(sheet: Sheet, wanted: _Wanted, metric: object) -> tuple[list[int], list[int]]:
+    """The columns that are sent, and those that may hold the answers, best first.
+
+    The headings suggest both. What the user did not name must also fit its cells.
+    """
+    guess_inputs = not wanted.names and wanted.template is None
+    if guess_inputs:
+        _inputs.pass_over_empty(sheet)
+    sent = wanted.inputs(sheet.columns)
+    if guess_inputs:
+        sent = _inputs.without_references(sheet, sent)
+    _inputs.check_no_twins(sheet, sent)
+
+    found = wanted.answers(sheet.columns)
+    replies = split_chats(sheet, sent, found)
+    if replies is not None and not found:
+        found = [replies]
+    if wanted.labelled and not found:
+        raise _lacks(sheet, sheet.columns, wanted)
+    if wanted.answer or len(found) < 2:
+        return sent, found
+
+    found = _answers.without_empty(sheet, found)
+    objects = _answers.objects_beside_labels(sheet, found) if metric in _FOR_TEXT else []
+    found = [i for i in found if i not in objects]
+    if votes := _answers.raters_votes(sheet, found):
+        found = [i for i in found if i not in votes]
+        names = [sheet.columns[i] for i in votes]
+        label = sheet.columns[found[0]]
+        notice(f"{sheet.path}: took {names} for raters' votes, so only {label!r} is right")
+        for i in votes:
+            sheet.columns[i] = ""
+    if guess_inputs:  # a "target" beside the label is what the question is about
+        sent += [i for i in objects if key(sheet.columns[i]) == "target"]
+    if objects:
+        passed = sheet.columns[objects[0]]
+        label = sheet.columns[found[0]]
+        notice(f"{sheet.path}: read {label!r}, not the objects under {passed!r}; {_CHOOSES}")
+    return sent, found
 
 
 def _lacks(sheet: Sheet, columns: list[str], wanted: _Wanted) -> ValueError:
@@ -172,7 +210,7 @@ def _options(
     has_key = bool(rest) and rest != found and _answers.is_key(sheet.columns[rest[0]])
     if options.doubtful and not has_key:
         # "answer1, answer2" may all be right, and "A, B" may be anything: the answers must tell.
-        if not rest or (rest != found and key(sheet.columns[rest[0]]) in _MODEL_WROTE):
+        if not rest or (rest != found and key(sheet.columns[rest[0]]) in _answers.MODEL_WROTE):
             return None, found
         if not names_options(options, _answers.read_answers(sheet, rest[:1], "f1")):
             return None, found
@@ -184,11 +222,20 @@ def _options(
     return options, rest
 
 
-def _read_answers(sheet: Sheet, found: list[int], metric: object, labelled: bool) -> list[Answers]:
+def _read_answers(
+    sheet: Sheet, found: list[int], options: Options | None, metric: object
+) -> tuple[Options | None, list[Answers]]:
+    """The options as they are shown, and what each row accepts."""
     if not found:
-        return [()] * len(sheet.rows)
-    _answers.explain_answers(sheet, found, metric)
-    answers = _answers.read_answers(sheet, _answers.best_family(sheet, found), metric)
-    if labelled and () in answers:
-        raise sheet.error(sheet.rows[answers.index(())], "the answer is empty")
-    return answers
+        return options, [()] * len(sheet.rows)
+    _answers.explain_columns(sheet, found)
+    family = _answers.best_family(sheet, found)
+    answers = _answers.read_answers(sheet, family, metric)
+    are_lists = metric != "json" and _answers.holds_lists(sheet, family)
+    if options and any(answers):
+        options, answers = as_letters(sheet, options, answers, select_all=are_lists)
+    elif are_lists and not sheet.published:
+        answers = _answers.as_letter_sets(answers)
+    if are_lists and not sheet.published:
+        _answers.explain_lists(sheet, family[0], answers)
+    return options, answers

@@ -2,32 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from fedpob._base.shell import shell_word
 from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
 from fedpob.tasks._cells import whole_text
 from fedpob.tasks._chats import CHATS
-from fedpob.tasks._columns import INPUTS, find, is_index, key, only
+from fedpob.tasks._columns import INPUTS, find, is_empty, is_index, key, only, usual
 from fedpob.tasks._options import Options, lettered
 
-_INSTRUCTIONS = ("instruction",)
-_CONTEXTS = (
-    *("context", "ctx", "passage", "story", "body", "article", "paragraph", "document"),
-    *("background", "premise"),
-)
-_LAST_RESORTS = (
-    *CHATS,
-    "message",
-    "content",
-    "dialogue",
-    "hypothesis",
-    "claim",
-    "goal",
-    "questionstem",
-    "utterance",
-    "tweet",
-)
+_INSTRUCTIONS = usual("instruction")
+_CONTEXTS = usual("context")
+_LAST_RESORTS = (*CHATS, *usual("other_input"))
 _NUMBERED = re.compile(rf"(?:{'|'.join(INPUTS)})[12ab]")  # sentence1 and sentence2
 _FIELD = re.compile(r"\{\{ ?([^{}\"\n]+?) ?\}\}|\{([^{}\"'\s][^{}\"\n]*)\}|\{\{|\}\}")
 _LETTER = re.compile(r"[A-Za-z]|[^\0-\x7f]")
@@ -45,6 +32,16 @@ def usual_inputs(columns: list[str]) -> list[int]:
     main = main or find(columns, None, _LAST_RESORTS)[:1]
     contexts = sorted(find(columns, None, _CONTEXTS))
     return find(columns, None, _INSTRUCTIONS)[:1] + contexts + main
+
+
+def pass_over_empty(sheet: Sheet) -> None:
+    """A column of inputs that is empty gives way to the next, unless an instruction stands in."""
+    if find(sheet.columns, None, _INSTRUCTIONS):
+        return
+    found = find(sheet.columns, None, INPUTS)
+    if not all(is_empty(sheet, i) for i in found):
+        for i in takewhile(lambda i: is_empty(sheet, i), found):
+            sheet.columns[i] = ""
 
 
 def without_references(sheet: Sheet, columns: list[int]) -> list[int]:
@@ -90,8 +87,8 @@ def joined(sheet: Sheet, columns: list[int], options: Options | None, named: boo
             text = "\n".join(f"{sheet.columns[i]}: {texts[i]}" for i in columns if texts[i])
         else:
             text = "\n\n".join(filter(None, texts.values()))
-        if text and options and options.rows[n]:
-            text += "\n" + lettered(options.rows[n])
+        if text and options:
+            text = f"{text}\n{lettered(options.rows[n])}".rstrip()
         inputs.append(text)
     return inputs
 

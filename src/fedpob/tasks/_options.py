@@ -1,5 +1,7 @@
 """The options of multiple-choice questions, and which of them an answer means."""
 
+import hashlib
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,12 +10,20 @@ from typing import Any, NamedTuple
 
 from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
 from fedpob.tasks._cells import parsed, whole_text
-from fedpob.tasks._columns import find, key
+from fedpob.tasks._columns import find, key, usual
 
 Answers = tuple[str, ...]
 
-_LISTS = ("choice", "option", "ending", "answerchoice", "answeroption", "alternative")
-_ONE_OF_SEVERAL = re.compile(r"(choice|option|opt|op|ending|sol|answer|ans|)(\d\d?|[a-j])")
+_LISTS = usual("options")
+_STEMS = "|".join(usual("option"))
+_ONE_OF_SEVERAL = (  # "option B", and "B选项"
+    re.compile(rf"(?P<stem>{_STEMS}|)(?P<mark>\d\d?|[a-j])"),
+    re.compile(rf"(?P<mark>[a-j])(?P<stem>{'|'.join(_LISTS)})"),
+)
+_DOUBTFUL_STEMS = ("", "op", *usual("answer"))
+_BARE_LETTER = re.compile(r"\(?([A-Za-z]) ?[).:]?")
+_MARKS = re.compile(r"\(?(?:[A-Za-z]|\d\d?)\)?(?:[\s,;，、；]+\(?(?:[A-Za-z]|\d\d?)\)?)+")
+_BY_CHANCE = 1 / 15  # answers that are less likely than this to stand where they do, were put there
 _OWN_LABEL = re.compile(r"\(?([A-Za-z]) ?[).:]\s*")
 _LABELS = "the options' labels"
 _TEXTS = "the options' texts"
@@ -24,6 +34,9 @@ _FROM_1 = "indices from 1"
 class Option(NamedTuple):
     label: str  # as the file's answers would name it
     text: str
+
+
+_Named = list[frozenset[Option]]  # for each of a row's answers, the options that it names
 
 
 class Options(NamedTuple):
@@ -55,8 +68,9 @@ def _in_one_column(sheet: Sheet, columns: list[int], doubtful: bool) -> Options 
 def _in_several_columns(sheet: Sheet, taken: list[int]) -> Options | None:
     families: dict[str, dict[str, int]] = defaultdict(dict)
     for i, name in enumerate(sheet.columns):
-        if i not in taken and (parts := _ONE_OF_SEVERAL.fullmatch(key(name))):
-            families[parts[1]][parts[2]] = i
+        for pattern in _ONE_OF_SEVERAL:
+            if i not in taken and (parts := pattern.fullmatch(key(name))):
+                families[parts["stem"]][parts["mark"]] = i
     for stem, family in families.items():
         marks = sorted(family, key=lambda mark: (len(mark), mark))
         columns = [family[mark] for mark in marks]
@@ -64,12 +78,14 @@ def _in_several_columns(sheet: Sheet, taken: list[int]) -> Options | None:
         is_named = bool(stem) or capitals or len(marks) > 2
         if is_named and marks[:2] in (["0", "1"], ["1", "2"], ["a", "b"]):
             rows = [_spread(sheet, row, columns) for row in sheet.rows]
-            doubtful = stem in ("", "answer", "op")
+            doubtful = stem in _DOUBTFUL_STEMS
             return Options(columns, rows, from_zero=marks[0] == "0", doubtful=doubtful)
     return None
 
 
 def lettered(options: list[Option]) -> str:
+    if _are_only_letters([option.text for option in options]):
+        return ""
     lines = [f"({_letter(i)}) {option.text}" for i, option in enumerate(options) if option.text]
     return "\n".join(lines)
 
@@ -81,28 +97,70 @@ def names_options(options: Options, answers: list[Answers]) -> bool:
     return 2 * max(hits) > sum(len(offered) > 1 for offered in options.rows)
 
 
-def as_letters(sheet: Sheet, options: Options, answers: list[Answers]) -> list[Answers]:
-    """Each answer as its option's letter. All rows must name their options in one way."""
+def as_letters(
+    sheet: Sheet, options: Options, answers: list[Answers], select_all: bool
+) -> tuple[Options, list[Answers]]:
+    """The options as they are shown, and each answer as its option's letter.
+
+    All rows must name their options in one way. With `select_all`, a row's answers are one set.
+    """
     readings = _readings(options, answers)
     if not readings:
-        return _unmatched(sheet, options, answers)
+        return options, _unmatched(sheet, options, answers)
     if _FROM_0 in readings and options.from_zero:
         readings.pop(_FROM_1, None)
-    how, letters = next(iter(readings.items()))
-    if any(other != letters for other in readings.values()):
+    how, named = next(iter(readings.items()))
+    if any(other != named for other in readings.values()):
         raise ValueError(
             f"{sheet.path}: cannot tell whether the answers are {' or '.join(readings)}; "
             "write them as letters, or show the options your own way with --input-template"
         )
-    if how in (_FROM_0, _FROM_1):
+    bare = [row for row, offered in zip(sheet.rows, options.rows, strict=True) if len(offered) < 2]
+    shown = options
+    if how != _LABELS and _place_tells(options, named):  # the letters are ours to give
+        notice(f"{sheet.path}: the right option stands in one place, so the options were shuffled")
+        shown = options._replace(rows=[_shuffled(offered) for offered in options.rows])
+    elif how in (_FROM_0, _FROM_1):
         first = 0 if how == _FROM_0 else 1
         notice(f"{sheet.path}: the answers' indices count from {first}, so {first} is (A)")
-    bare = [row for row, offered in zip(sheet.rows, options.rows, strict=True) if len(offered) < 2]
     if bare:
         notice(f"{sheet.path}, {bare[0].place}: a row with no options keeps its answer as it is")
-    if how == _TEXTS:  # a reply may give either
-        return [(*texts, *named) for texts, named in zip(answers, letters, strict=True)]
-    return [named or given for given, named in zip(answers, letters, strict=True)]
+
+    accepted = []
+    for given, sets, offered in zip(answers, named, shown.rows, strict=True):
+        if select_all and sets:
+            sets = [frozenset().union(*sets)]
+        letters = [_letters_of(chosen, offered) for chosen in sets]
+        keeps_text = not sets or (how == _TEXTS and max(map(len, sets)) == 1)  # either may be said
+        accepted.append((*given, *letters) if keeps_text else tuple(letters))
+    return shown, accepted
+
+
+def _letters_of(chosen: frozenset[Option], offered: list[Option]) -> str:
+    if _are_only_letters([option.text for option in offered]):
+        letters = sorted(option.label for option in chosen)
+    else:
+        letters = [_letter(i) for i, option in enumerate(offered) if option in chosen]
+    return ", ".join(f"({letter})" for letter in letters)
+
+
+def _place_tells(options: Options, named: list[_Named]) -> bool:
+    """Whether the right option is nearly always the first, or the last, whatever it says."""
+    pairs = zip(options.rows, named, strict=True)
+    rows = [(offered, frozenset().union(*sets)) for offered, sets in pairs if sets]
+    if len({option.text for _, right in rows for option in right}) < 2:
+        return False
+    for place in (0, -1):
+        chances = [len(right) / len(offered) for offered, right in rows if offered[place] in right]
+        if len(chances) >= 0.9 * len(rows) and math.prod(chances) < _BY_CHANCE:
+            return True
+    return False
+
+
+def _shuffled(offered: list[Option]) -> list[Option]:
+    """The order follows from the texts alone, so that editing other rows buys no reply again."""
+    salt = "".join(sorted(option.text for option in offered))
+    return sorted(offered, key=lambda option: hashlib.sha256((salt + option.text).encode()).digest())
 
 
 def _letter(i: int) -> str:
@@ -148,11 +206,21 @@ def _spread(sheet: Sheet, row: Row, columns: list[int]) -> list[Option]:
 
 def _in_order(texts: list[str]) -> list[Option]:
     """Options from A on. Texts that are already lettered so lose their letters."""
+    if _are_only_letters(texts):
+        return [Option(key(text).upper(), text) for text in texts]
     own = [_OWN_LABEL.match(text) for text in texts]
     letters = [_letter(i) for i in range(len(texts))]
     if len(texts) > 1 and [label and label[1].upper() for label in own] == letters:
         texts = [_OWN_LABEL.sub("", text, count=1) for text in texts]
     return [Option(letter, text) for letter, text in zip(letters, texts, strict=True)]
+
+
+def _are_only_letters(texts: list[str]) -> bool:
+    """Options such as "(b)" and "(a)" point into the question, and need no letters of ours."""
+    letters = [_letter(i) for i in range(len(texts))]
+    if not all(map(_BARE_LETTER.fullmatch, texts)) or [text.upper() for text in texts] == letters:
+        return False
+    return sorted(key(text).upper() for text in texts) == letters
 
 
 def _by_label(answer: str, options: list[Option]) -> int | None:
@@ -190,32 +258,48 @@ _WAYS = {
 }
 
 
-def _readings(options: Options, answers: list[Answers]) -> dict[str, list[Answers]]:
-    """For each way of naming an option that fits every row, the letters that it gives."""
+def _readings(options: Options, answers: list[Answers]) -> dict[str, list[_Named]]:
+    """For each way of naming an option that fits every row, the options that it gives."""
     readings = {}
     for how in _WAYS:
-        letters = []
+        rows = []
         for given, offered in zip(answers, options.rows, strict=True):
             named = _named(how, given, offered)
             if named is None:
                 break
-            letters.append(named)
+            rows.append(named)
         else:
-            readings[how] = letters
+            readings[how] = rows
     if _LABELS in readings:  # the file's own numbers are not indices
         readings.pop(_FROM_0, None)
         readings.pop(_FROM_1, None)
     return readings
 
 
-def _named(how: str, given: Answers, offered: list[Option]) -> Answers | None:
-    letters = []
+def _named(how: str, given: Answers, offered: list[Option]) -> _Named | None:
+    named = []
     for answer in given if len(offered) > 1 else ():
-        position = _WAYS[how](answer, offered)
-        if position is None or not offered[position].text:
-            return None
-        letters.append(f"({_letter(position)})")
-    return tuple(letters)
+        chosen = set()
+        for part in _parts(answer, offered):
+            position = _WAYS[how](part, offered)
+            if position is None or not offered[position].text:
+                return None
+            chosen.add(offered[position])
+        named.append(frozenset(chosen))
+    return named
+
+
+def _parts(answer: str, offered: list[Option]) -> list[str]:
+    """One answer may select several options: "AC", "A, C" or ["A", "C"]."""
+    if _by_text(answer, offered) is not None or _by_label(answer, offered) is not None:
+        return [answer]
+    if isinstance(listed := parsed(answer), list) and listed:
+        return [str(part) for part in listed]
+    if _MARKS.fullmatch(answer):
+        return re.findall(r"\w+", answer)
+    if re.fullmatch("[A-J]+", answer) and len(set(answer)) == len(answer):
+        return list(answer)
+    return [answer]
 
 
 def _unmatched(sheet: Sheet, options: Options, answers: list[Answers]) -> list[Answers]:

@@ -27,15 +27,20 @@ class Pool:
 
 
 def read_pool(
-    path: str | Path, *, embeddings: str | Path | None = None, prompt_column: str | None = None
+    path: str | Path,
+    *,
+    embeddings: str | Path | None = None,
+    prompt_column: str | None = None,
+    records: str | None = None,
+    encoding: str | None = None,
 ) -> Pool:
     """The distinct prompts of a pool or table. `embeddings` defaults to the .npy of its stem."""
     path = Path(path)
     is_text = path.suffix.lower() == ".txt"
-    if is_text and not prompt_column and path.is_file() and _opens_with_a_sentence(path):
-        sheet = read_sheet(path, lambda names: False, PROMPT_LAYOUTS)
+    if is_text and not prompt_column and path.is_file() and _opens_with_a_sentence(path, encoding):
+        sheet = read_sheet(path, lambda names: False, PROMPT_LAYOUTS, encoding, records)
     else:
-        sheet = prompt_sheet(path, prompt_column, _IN_A_POOL)
+        sheet = prompt_sheet(path, prompt_column, _IN_A_POOL, encoding, records)
     if not sheet.columns and (prompt_column or not take_as_list(sheet, "prompt")):
         raise lacks(sheet, f"a column {prompt_column or 'prompt'!r} (--prompt-column)")
     if is_text and len(sheet.columns) == 1:
@@ -48,8 +53,13 @@ def read_pool(
     return Pool(list(groups), first_of_each(U, groups))
 
 
-def prompt_sheet(path: Path, given: str | None, usual: Sequence[str]) -> Sheet:
-    sheet = read_sheet(path, lambda names: bool(find(names, given, usual)), PROMPT_LAYOUTS)
+def prompt_sheet(
+    path: Path, given: str | None, usual: Sequence[str], encoding: str | None, records: str | None
+) -> Sheet:
+    def is_header(names: list[str]) -> bool:
+        return bool(find(names, given, usual))
+
+    sheet = read_sheet(path, is_header, PROMPT_LAYOUTS, encoding, records)
     if len(sheet.columns) > 1 and not sheet.published:
         drop_summaries(sheet, find(sheet.columns, given, usual)[0])
     return sheet
@@ -78,9 +88,9 @@ def merged(repeats: int) -> str:
     return "merged 1 repeated prompt" if repeats == 1 else f"merged {repeats} repeated prompts"
 
 
-def _opens_with_a_sentence(path: Path) -> bool:
+def _opens_with_a_sentence(path: Path, encoding: str | None) -> bool:
     """Tell "Summarize, text" from a header, which has "prompt" in it or numbers under it."""
-    first, _, rest = read_text(path).strip().partition("\n")
+    first, _, rest = read_text(path, encoding=encoding).strip().partition("\n")
     names = re.split("[,;] ", first)
     below = re.split("[,;]", rest.strip().partition("\n")[0])
     if len(names) == 1 or "\t" in first or any(NUMBER.fullmatch(cell.strip()) for cell in below):

@@ -5,9 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from fedpob.sheets._json import Layouts, Record
+from fedpob.sheets._json import Layouts
+from fedpob.sheets._nested import select
+from fedpob.sheets._sheet import Record
 from fedpob.sheets._text import read_bytes
+from fedpob.tasks._answers import answer_columns
+from fedpob.tasks._cells import AnyOf
 
+_SQUAD = "data[].paragraphs[].qas[]"
 _INDUCTION_METRICS = {
     "common_concept": "f1",
     "informal_to_formal": "f1",
@@ -45,6 +50,8 @@ def _document(doc: Any) -> Any:
             return {"prompt": prompt, **scores}
         case {"examples": dict(rows)}:  # Instruction Induction
             return [_document(row) for row in rows.values()]
+        case {"data": [{"paragraphs": [{"qas": list()}, *_]}, *_]}:  # SQuAD
+            return [outer | item for item, outer in select(Path(), doc, _SQUAD)]
         case {"items": list(items), "all_common_concepts": answers}:
             return {"input": ", ".join(map(str, items)), **doc, "output": answers}
         case {"input": word, "other_rhymes": list(rhymes)}:  # the list has the word itself
@@ -72,10 +79,14 @@ def _example(record: Record) -> Record:
             return {**inputs, "answer": answer} if len(inputs) > 1 else _pair(inputs, answer)
         case {"question": {"stem": stem, "choices": choices}}:  # ARC, CommonsenseQA
             return {**record, "question": stem, "choices": choices}
-        case {"target_scores": dict(scores)} if "target" not in record:  # BIG-bench
+        case {"target_scores": dict(scores), "target": target} if _is_among(target, scores):
+            return {**record, "answers": AnyOf(_listed(target))}  # it needs no options
+        case {"target_scores": dict(scores)}:  # BIG-bench, where any other target is an explanation
             return {**_without(record, "target_scores"), **_scored(scores)}
         case {"mc1_targets": {"choices": list(choices), "labels": list(marks)}}:  # TruthfulQA
             scores = dict(zip(map(str, choices), marks, strict=False))
+            return {**_without(record, "mc1_targets"), **_scored(scores)}
+        case {"mc1_targets": dict(scores)}:
             return {**_without(record, "mc1_targets"), **_scored(scores)}
         case {"answers": {"text": list(texts), "answer_start": _}}:  # SQuAD
             return {**record, "answers": texts}
@@ -98,10 +109,19 @@ def _has_text(span: Any) -> bool:
     return isinstance(span, dict) and "text" in span
 
 
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _is_among(target: Any, scores: Record) -> bool:
+    options = {option.strip().casefold() for option in scores}
+    return not options or any(str(text).strip().casefold() in options for text in _listed(target))
+
+
 def _scored(scores: Record) -> Record:
     """Options, of which those that score 1 are right."""
     right = [option for option, score in scores.items() if score in ("1", "1.0", True)]
-    return {"choices": list(scores), "answers": right}
+    return {"choices": list(scores), "answers": AnyOf(right)}
 
 
 def _assertion(check: Any) -> str:
@@ -112,4 +132,4 @@ def _assertion(check: Any) -> str:
 
 
 PROMPT_LAYOUTS = Layouts(_document)
-EXAMPLE_LAYOUTS = Layouts(_document, _example)
+EXAMPLE_LAYOUTS = Layouts(_document, _example, lambda name: not answer_columns([name], None))

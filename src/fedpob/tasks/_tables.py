@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,12 +31,19 @@ class Table:
     embeddings: Array | None
 
 
-def read_tables(path: str | Path, *, prompt_column: str | None = None) -> list[Table]:
+class _How(NamedTuple):
+    prompt_column: str | None
+    records: str | None
+    encoding: str | None
+
+
+def read_tables(path: str | Path, *, prompt_column: str | None = None, records: str | None = None, encoding: str | None = None,) -> list[Table]:
     """One table for each score column of a file, or of every table file under a folder."""
     path = Path(path)
+    how = _How(prompt_column, records, encoding)
     if path.is_dir():
-        return _read_folder(path, prompt_column)
-    return _read_file(path, prompt_column)
+        return _read_folder(path, how)
+    return _read_file(path, how)
 
 
 def read_cells(path: str | Path) -> tuple[list[str], list[list[str]]]:
@@ -46,8 +54,9 @@ def read_cells(path: str | Path) -> tuple[list[str], list[list[str]]]:
     return sheet.columns, [[sheet.text(row, cell) for cell in row.cells] for row in sheet.rows]
 
 
-def _read_file(path: Path, prompt_column: str | None) -> list[Table]:
-    sheet = prompt_sheet(path, prompt_column, PROMPTS)
+def _read_file(path: Path, how: _How) -> list[Table]:
+    prompt_column = how.prompt_column
+    sheet = prompt_sheet(path, prompt_column, PROMPTS, how.encoding, how.records)
     if not sheet.columns:
         raise lacks(sheet, f"a column {prompt_column or 'prompt'!r} (--prompt-column) and scores")
     found = find(sheet.columns, prompt_column, PROMPTS)
@@ -85,19 +94,19 @@ def _rows_by_model(sheet: Sheet, scores: list[int]) -> dict[str, list[int]]:
     return {"": rows}
 
 
-def _read_folder(folder: Path, prompt_column: str | None) -> list[Table]:
+def _read_folder(folder: Path, how: _How) -> list[Table]:
     found: list[tuple[Path, Table]] = []
     others = []
     for name in _visible_files(folder):
         try:
-            found += [(name, table) for table in _read_file(folder / name, prompt_column)]
+            found += [(name, table) for table in _read_file(folder / name, how)]
         except OtherFile:
             others.append(name)
     embedded = {name.with_suffix(".npy") for name, _ in found}
     for name in others:  # what has embeddings of its own is a pool, or else a broken table
         npy = name.with_suffix(".npy")
         if npy not in embedded and (folder / npy).exists():
-            read_pool(folder / name, prompt_column=prompt_column)
+            read_pool(folder / name, **how._asdict())
     if not found:
         raise ValueError(f"{folder} holds no table: no file has a prompt column and scores")
     if others:
