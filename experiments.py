@@ -174,11 +174,19 @@ def btl_scale(scale: float | str, scores: Array) -> float:
     return 10 / float(scores.std())
 
 
-def load_tables(paths: Iterable[str | Path], prompt_column: str | None = None) -> list[Table]:
+def load_tables(
+    paths: Iterable[str | Path],
+    prompt_column: str | None = None,
+    *,
+    records: str | None = None,
+    encoding: str | None = None,
+) -> list[Table]:
     """Every table at or under these paths, embedding the prompts where no .npy is beside them."""
     tables: dict[str, Table] = {}
     for path in dict.fromkeys(Path(path) for path in paths):
-        for table in read_tables(path, prompt_column=prompt_column):
+        for table in read_tables(
+            path, prompt_column=prompt_column, records=records, encoding=encoding
+        ):
             if table.name in tables:  # files of one name in two folders
                 table = replace(table, name=f"{path}: {table.name}")
             if table.embeddings is None:

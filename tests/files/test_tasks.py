@@ -97,7 +97,9 @@ def test_every_way_of_saving_reads_alike(save, name, content):
     assert read_examples(save(name, content)) == [Example(TEXT, ("007",)), Example("b", ("1.50",))]
 
 
-@pytest.mark.parametrize("word", ["€5", "ÀÉ", "猫", "a\x1b[31mb", "# coding: cp1252 é", "£3 ½"])
+@pytest.mark.parametrize(
+    "word", ["€5", "AÇÃO", "à", "€€", "猫", "a\x1b[31mb", "# coding: cp1252 é", "£3 ½"]
+)
 def test_short_files_are_not_taken_for_another_encoding(save, word):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32-be", "cp1252"):
         text = f"input,answer\n{word},b\n"

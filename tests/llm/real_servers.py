@@ -8,6 +8,7 @@ the servers send, and what fedpob makes of it.
 import csv
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -151,10 +152,13 @@ def scored_rows():
         return list(csv.DictReader(file))
 
 
-def assert_overlong_input_is_reported(server, notices, place):
+def assert_overlong_input_is_reported(server, result, notices, place):
     """Ollama drops the start of the request and answers. llama.cpp refuses it."""
-    said = {"ollama": f"read only {WINDOW} tokens", "llama.cpp": "exceeds the available context"}
-    assert any(said[server[0]] in line and place in line for line in notices.splitlines())
+    if server[0] == "ollama":
+        assert re.search(f"read only {WINDOW} tokens.*{place}.*OLLAMA_CONTEXT_LENGTH", notices)
+    else:
+        (refusal,) = result["refusals"]
+        assert refusal["place"] == place and "context size" in refusal["reason"]
 
 
 def test_structured_output_is_asked_for_and_read(fedpob):
@@ -171,8 +175,8 @@ def test_structured_output_is_asked_for_and_read(fedpob):
 
 def test_an_overlong_input_is_reported_by_score(fedpob, server):
     for _ in ("bought", "stored"):
-        _, notices = fedpob("score", [*REVIEWS[:3], OVERLONG], "--prompt", PROMPTS[0])
-        assert_overlong_input_is_reported(server, notices, "reviews.csv, line 5")
+        result, notices = fedpob("score", [*REVIEWS[:3], OVERLONG], "--prompt", PROMPTS[0])
+        assert_overlong_input_is_reported(server, result, notices, "reviews.csv, line 5")
 
 
 def test_a_race_embeds_scores_and_resumes(fedpob, server):
@@ -182,8 +186,8 @@ def test_a_race_embeds_scores_and_resumes(fedpob, server):
     flags += ["--embedding-url", server[1], "--embedding-model", "small"]
     flags += ["--request-json", json.dumps(FIELDS)]
     first, notices = fedpob("optimize", REVIEWS[:-3], *flags)
-    assert_overlong_input_is_reported(server, notices, "test.csv, line 5")
     again, _ = fedpob("optimize", REVIEWS[:-3], *flags)
     (first,), (again,) = first["runs"], again["runs"]
+    assert_overlong_input_is_reported(server, first, notices, "test.csv, line 5")
     assert first["usage"]["calls"] >= 24 and again["usage"]["calls"] == 0
     assert again["winner"] == first["winner"]

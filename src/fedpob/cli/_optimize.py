@@ -21,6 +21,7 @@ from fedpob.cli._task import (
     add_scoring_flags,
     add_start_flags,
     examples_from,
+    pool_from,
     scoring_from,
     start_from,
 )
@@ -98,10 +99,7 @@ def _pools(args: Namespace) -> list[tasks.Pool]:
     vectors = args.embeddings or [None] * len(args.prompts)
     if len(vectors) != len(args.prompts):
         raise ValueError("give one --embeddings for each --prompts")
-    return [
-        tasks.read_pool(path, embeddings=npy, prompt_column=args.prompt_column)
-        for path, npy in zip(args.prompts, vectors, strict=True)
-    ]
+    return [pool_from(args, path, npy) for path, npy in zip(args.prompts, vectors, strict=True)]
 
 
 def _team_names(paths: list[Path]) -> list[str]:

@@ -100,3 +100,14 @@ def parse_scale(text: str) -> float | str:
         return float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected a number or apohf, not {text!r}") from None
+
+
+def add_file_flags(add_argument: Callable[..., object]) -> None:
+    add_argument(
+        "--records",
+        metavar="PATH",
+        help="a JMESPath to the records in nested JSON, such as 'data[].questions[]'",
+    )
+    add_argument(
+        "--encoding", metavar="NAME", help="the encoding of text that is not UTF-8, such as gbk"
+    )

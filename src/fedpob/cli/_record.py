@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedpob import Array, llm, tasks
+from fedpob import Array, llm
 from fedpob._base.plugins import is_plugin
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import (
@@ -20,7 +20,13 @@ from fedpob.cli._models import (
     store_from,
 )
 from fedpob.cli._parser import Command, flag_group
-from fedpob.cli._task import add_column_flags, add_scoring_flags, examples_from, scoring_from
+from fedpob.cli._task import (
+    add_column_flags,
+    add_scoring_flags,
+    examples_from,
+    pool_from,
+    scoring_from,
+)
 from fedpob.cli._terminal import one_line
 from fedpob.live._inputs import progress_bar, skipped_inputs
 from fedpob.live._pool_files import digest
@@ -37,9 +43,7 @@ def _record(args: Namespace) -> None:
     given = examples_from(args, args.examples)
     given_test = examples_from(args, args.test) if args.test else []
     examples, test = _chosen(args, given, given_test)
-    pool = tasks.read_pool(
-        args.prompts, embeddings=args.embeddings, prompt_column=args.prompt_column
-    )
+    pool = pool_from(args, args.prompts, args.embeddings)
     scoring = scoring_from(args)
     model = model_from(args)
     calls = len(pool.prompts) * len(examples + test)

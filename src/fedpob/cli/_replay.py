@@ -180,7 +180,12 @@ def _worlds(args: Namespace) -> Sequence[World]:
 
 def _score_tables(args: Namespace) -> list[Table]:
     try:
-        return experiments.load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
+        return experiments.load_tables(
+            args.paths or [BUNDLED_TABLES],
+            args.prompt_column,
+            records=args.records,
+            encoding=args.encoding,
+        )
     except ValueError as error:
         for path in filter(_holds_outcomes, args.paths):
             advice = f"To replay the outcome tables of {path}, add --calls N."

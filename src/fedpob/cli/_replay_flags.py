@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fedpob import plots
 from fedpob._harness import export
-from fedpob.cli._parser import parse_scale
+from fedpob.cli._parser import add_file_flags, parse_scale
 from fedpob.unseen import VALIDATION_SIZE
 
 ROUND_METHODS = ["fedpob", "random"]
@@ -16,6 +16,8 @@ _SCORE_TABLE_FLAGS = {  # with their defaults
     "slices": 10,
     "btl_scale": 1.0,
     "prompt_column": None,
+    "records": None,
+    "encoding": None,
     "explain": False,
     "mix_models": False,
     "score_noise": None,
@@ -74,6 +76,7 @@ def _add_table_flags(parser: ArgumentParser) -> None:
         help="factor on score differences in duels: a number, or apohf for 10/std (default: 1)",
     )
     add("--prompt-column", metavar="NAME", help="the column of prompts, if it has another name")
+    add_file_flags(add)
 
 
 def _add_world_flags(parser: ArgumentParser) -> None:

@@ -32,7 +32,12 @@ def check_loggable(args: Namespace) -> None:
 def save_log(args: Namespace, runs: list[Replay]) -> None:
     """A log holds one run: the first that it can."""
     run = next(run for run in runs if run["method"] in LOGGED)
-    tables = load_tables(args.paths or [BUNDLED_TABLES], args.prompt_column)
+    tables = load_tables(
+        args.paths or [BUNDLED_TABLES],
+        args.prompt_column,
+        records=args.records,
+        encoding=args.encoding,
+    )
     write_log(args.log, run, next(table for table in tables if table.name == run["table"]))
     which = f"{run['method']} on {run['table']}, {run['agents']} agent(s), seed {run['seed']}"
     print(f"Saved {one_line(args.log)}: {which}", file=sys.stderr)

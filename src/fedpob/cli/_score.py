@@ -15,6 +15,7 @@ from fedpob.cli._task import (
     add_scoring_flags,
     examples_from,
     notice_file_name,
+    pool_from,
     read_prompt,
     scoring_from,
     start_from,
@@ -74,12 +75,12 @@ def _prompts(args: Namespace) -> list[str]:
     for prompt in args.prompt:
         notice_file_name(prompt, "--prompt", "--prompt-file")
         prompts.append(prompt)
-    prompts += [read_prompt(path) for path in args.prompt_file]
+    prompts += [read_prompt(args, path) for path in args.prompt_file]
     for path in args.prompts:
         if path.name == BEST_FILE:  # as a pool, each of its lines would be a prompt
-            prompts.append(read_prompt(path))
+            prompts.append(read_prompt(args, path))
         else:
-            prompts += tasks.read_pool(path, prompt_column=args.prompt_column).prompts
+            prompts += pool_from(args, path).prompts
     if not prompts:
         raise ValueError("give the prompts to score: --prompt, --prompt-file or --prompts")
     return prompts

@@ -3,13 +3,15 @@
 import logging
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fedpob import live, tasks
 from fedpob._base.plugins import is_plugin
-from fedpob.cli._parser import flag_group
+from fedpob.cli._parser import add_file_flags, flag_group
 from fedpob.metrics import METRICS
+from fedpob.sheets._text import read_bytes
 
 _log = logging.getLogger("fedpob")
 
@@ -25,7 +27,26 @@ def examples_from(args: Namespace, path: Path, labelled: bool = True) -> list[ta
         answer_column=args.answer_column,
         labelled=labelled,
         metric=getattr(args, "metric", None),  # `pool` scores nothing
+        records=args.records,
+        encoding=args.encoding,
     )
+
+
+def pool_from(args: Namespace, path: Path, embeddings: Path | None = None) -> tasks.Pool:
+    encoding = _encoding_of_prompts(args, path)
+    return tasks.read_pool(
+        path, embeddings=embeddings, prompt_column=args.prompt_column, encoding=encoding
+    )
+
+
+def _encoding_of_prompts(args: Namespace, path: Path) -> str | None:
+    """We save prompts as UTF-8, and they must stay readable beside examples in another encoding."""
+    encoding: str | None = args.encoding
+    if encoding and path.is_file():
+        with suppress(UnicodeError):
+            read_bytes(path).decode("utf-8")
+            return None
+    return encoding
 
 
 def scoring_from(args: Namespace, path: Path | None = None) -> dict[str, Any]:
@@ -53,7 +74,7 @@ def start_from(args: Namespace) -> str | None:
         return start
     if args.start is not None:
         raise ValueError("give --start or --start-file, not both")
-    return read_prompt(args.start_file)
+    return read_prompt(args, args.start_file)
 
 
 def notice_file_name(prompt: str | None, flag: str, file_flag: str) -> None:
@@ -66,9 +87,9 @@ def notice_file_name(prompt: str | None, flag: str, file_flag: str) -> None:
         )
 
 
-def read_prompt(path: Path) -> str:
+def read_prompt(args: Namespace, path: Path) -> str:
     """A whole file as one prompt, without the blank space around it."""
-    prompt = tasks.read_text(path).strip()
+    prompt = tasks.read_text(path, encoding=_encoding_of_prompts(args, path)).strip()
     if not prompt:
         raise ValueError(f"{path} is empty")
     return prompt
@@ -96,6 +117,7 @@ def add_column_flags(parser: ArgumentParser) -> None:
     add_argument(
         "--answer-column", metavar="NAME", help="the column of answers, if it has another name"
     )
+    add_file_flags(add_argument)
 
 
 def add_scoring_flags(parser: ArgumentParser) -> None:

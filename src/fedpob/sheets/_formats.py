@@ -32,7 +32,7 @@ def read_sheet(
 ) -> Sheet:
     data = read_bytes(path)
     if data.startswith(_PARQUET):
-        return as_table(path, read_parquet(path, data), is_header, layouts, records)
+        return as_table(path, [("", read_parquet(path, data))], is_header, layouts, records)
     if data.startswith(_ZIP):
         _refuse_records(path, records)
         return read_workbook(path, data, is_header)

@@ -11,7 +11,15 @@ from fedpob import sheets
 from fedpob._base.shell import shell_word
 from fedpob.sheets._nested import paths_to, select
 from fedpob.sheets._sheet import (
-    IsHeader, Number, Record, Row, Sheet, as_names, check_limit, gather, under_header,
+    IsHeader,
+    Number,
+    Record,
+    Row,
+    Sheet,
+    as_names,
+    check_limit,
+    gather,
+    under_header,
 )
 
 Items = list[tuple[str, Any]]  # values, each with its place
@@ -145,9 +153,7 @@ def json_values(path: Path, text: str) -> Items:
     return values
 
 
-def _as_sheet(
-    path: Path, items: Items, is_header: IsHeader, layouts: Layouts
-) -> Sheet:
+def _as_sheet(path: Path, items: Items, is_header: IsHeader, layouts: Layouts) -> Sheet:
     if not any(isinstance(value, dict) for _, value in items):
         rows = [Row(place, value if isinstance(value, list) else [value]) for place, value in items]
         rows = gather(path, rows)

@@ -1,4 +1,4 @@
-"""Read Parquet, which Hugging Face exports, into the records that JSON Lines would give."""
+"""Read Parquet, which Hugging Face exports, into the records that a JSON list would give."""
 
 import io
 import json
@@ -16,8 +16,7 @@ from fedpob.sheets._sheet import Number, Record, TooLarge, check_limit, notice
 _BATCH = 64  # rows; a small file can unpack to any size, so the limit is checked as it does
 
 
-def read_parquet(path: Path, data: bytes) -> list[tuple[str, Record]]:
-    """Each record with its place."""
+def read_parquet(path: Path, data: bytes) -> list[Record]:
     try:
         from pyarrow.parquet import ParquetFile
     except ImportError:
@@ -29,8 +28,10 @@ def read_parquet(path: Path, data: bytes) -> list[tuple[str, Record]]:
         raise
     except Exception as error:  # a damaged file can raise nearly anything
         raise ValueError(f"{path} is not a readable Parquet file ({error!r:.80})") from None
+    if not records:
+        raise ValueError(f"{path} has no rows")
     _notice_class_names(path, file.schema_arrow.metadata)
-    return [(f"row {n}", record) for n, record in enumerate(records, 1)]
+    return records
 
 
 def _records(path: Path, file: Any) -> list[Record]:

@@ -8,7 +8,7 @@ from fedpob.metrics._replies import find_answer
 from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
 from fedpob.tasks._cells import AnyOf, parsed, whole_text
 from fedpob.tasks._columns import ANSWERS, choose, find, is_empty, key, usual
-from fedpob.tasks._options import Answers
+from fedpob.tasks._options import Answers, often_repeat
 
 MODEL_WROTE = ("output", "response", "completion")  # perhaps, when other answers stand beside
 _KEYS = usual("answer_key")  # these say outright that they hold what is right
@@ -63,7 +63,7 @@ def raters_votes(sheet: Sheet, found: list[int]) -> list[int]:
     if not voters or not labels:
         return []
     votes = [_texts(sheet, row, voters, False) for row in sheet.rows]
-    if 4 * sum(len(set(cast)) < len(cast) for cast in votes) <= len(votes):
+    if not often_repeat(votes):
         return []
     decided = [set(_texts(sheet, row, labels[:1], False)) for row in sheet.rows]
     rows = list(zip(map(set, votes), decided, strict=True))

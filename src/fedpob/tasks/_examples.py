@@ -150,6 +150,7 @@ def _columns(sheet: Sheet, wanted: _Wanted, metric: object) -> tuple[list[int], 
     The headings suggest both. What the user did not name must also fit its cells.
     """
     guess_inputs = not wanted.names and wanted.template is None
+    _inputs.one_question_a_row(sheet)
     if guess_inputs:
         _inputs.pass_over_empty(sheet)
     sent = wanted.inputs(sheet.columns)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
+from fedpob import sheets
 from fedpob._base.shell import shell_word
-from fedpob.sheets._sheet import Row, Sheet, is_filled, notice
+from fedpob.sheets._sheet import Row, Sheet, check_limit, is_filled, notice
 from fedpob.tasks._cells import whole_text
 from fedpob.tasks._chats import CHATS
 from fedpob.tasks._columns import INPUTS, find, is_empty, is_index, key, only, usual
@@ -42,6 +43,26 @@ def pass_over_empty(sheet: Sheet) -> None:
     if not all(is_empty(sheet, i) for i in found):
         for i in takewhile(lambda i: is_empty(sheet, i), found):
             sheet.columns[i] = ""
+
+
+def one_question_a_row(sheet: Sheet) -> None:
+    """A passage may come with a list of questions, and with lists of their options and answers."""
+    found = [i for i, name in enumerate(sheet.columns) if key(name) == "questions"]
+    if not found or not all(isinstance(cell, list) for cell in sheet.column(found[0])):
+        return
+    shared = find(sheet.columns, None, _CONTEXTS)
+    rows = []
+    for row in sheet.rows:
+        count = len(row.cells[found[0]])
+        lists = [i for i, cell in enumerate(row.cells) if isinstance(cell, list)]
+        lists = [i for i in lists if i not in shared]
+        if len(lists) < 2 or any(len(row.cells[i]) != count for i in lists):
+            return
+        for n in range(count):
+            cells = [cell[n] if i in lists else cell for i, cell in enumerate(row.cells)]
+            rows.append(Row(f"{row.place}, question {n + 1}", cells))
+        check_limit(sheet.path, len(rows), sheets.MAX_ROWS, "rows")
+    sheet.rows = rows
 
 
 def without_references(sheet: Sheet, columns: list[int]) -> list[int]:

@@ -60,6 +60,8 @@ def find_options(sheet: Sheet, taken: list[int]) -> Options | None:
 def _in_one_column(sheet: Sheet, columns: list[int], doubtful: bool) -> Options | None:
     for i in columns:
         rows = [_listed(sheet, row, row.cells[i]) for row in sheet.rows]
+        if doubtful and often_repeat([[option.text for option in options] for options in rows]):
+            continue
         if any(len(options) > 1 for options in rows):
             return Options([i], rows, from_zero=True, doubtful=doubtful)
     return None
@@ -81,6 +83,11 @@ def _in_several_columns(sheet: Sheet, taken: list[int]) -> Options | None:
             doubtful = stem in _DOUBTFUL_STEMS
             return Options(columns, rows, from_zero=marks[0] == "0", doubtful=doubtful)
     return None
+
+
+def often_repeat(rows: list[list[str]]) -> bool:
+    """A row's options all differ, but what several people answered does not."""
+    return sum(len(set(texts)) < len(texts) for texts in rows) > len(rows) / 4
 
 
 def lettered(options: list[Option]) -> str:
@@ -160,7 +167,11 @@ def _place_tells(options: Options, named: list[_Named]) -> bool:
 def _shuffled(offered: list[Option]) -> list[Option]:
     """The order follows from the texts alone, so that editing other rows buys no reply again."""
     salt = "".join(sorted(option.text for option in offered))
-    return sorted(offered, key=lambda option: hashlib.sha256((salt + option.text).encode()).digest())
+
+    def lot(option: Option) -> bytes:
+        return hashlib.sha256((salt + option.text).encode()).digest()
+
+    return sorted(offered, key=lot)
 
 
 def _letter(i: int) -> str:

@@ -37,7 +37,13 @@ class _How(NamedTuple):
     encoding: str | None
 
 
-def read_tables(path: str | Path, *, prompt_column: str | None = None, records: str | None = None, encoding: str | None = None,) -> list[Table]:
+def read_tables(
+    path: str | Path,
+    *,
+    prompt_column: str | None = None,
+    records: str | None = None,
+    encoding: str | None = None,
+) -> list[Table]:
     """One table for each score column of a file, or of every table file under a folder."""
     path = Path(path)
     how = _How(prompt_column, records, encoding)
