@@ -5,7 +5,8 @@ import io
 import os
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,10 @@ _FORMULA = re.compile(r"'*(?:\s*[=+@-]|[\t\r])")  # starts a formula, after any 
 
 def write_text(path: str | Path, text: str) -> None:
     """Write UTF-8 text, making folders as needed. The file changes at once or not at all."""
-    path = Path(path)
-    data = text.encode("utf-8", "backslashreplace")
+    _write_bytes(Path(path), text.encode("utf-8", "backslashreplace"))
+
+
+def _write_bytes(path: Path, data: bytes) -> None:
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         path.write_bytes(data)
         return
@@ -29,9 +32,44 @@ def write_text(path: str | Path, text: str) -> None:
             os.fsync(file.fileno())
         if path.exists():
             draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        with naming_a_file_in_use(path):
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming_a_file_in_use(path: Path) -> Iterator[None]:
+    """Windows lets nobody replace, move or delete a file that a program has open."""
+    try:
+        yield
+    except PermissionError as error:
+        raise PermissionError(
+            f"cannot replace {path} ({error.strerror or error}): if it is open in Excel or another "
+            "program, close it and repeat the command"
+        ) from None
+
+
+@contextmanager
+def all_or_none(*paths: Path) -> Iterator[None]:
+    """If the block fails, put these files back as they were, so that they still agree."""
+    before = {path: _content(path) for path in paths}
+    try:
+        yield
+    except BaseException:
+        for path, data in before.items():
+            if _content(path) == data:
+                continue
+            if data is None:
+                path.unlink()
+            else:
+                _write_bytes(path, data)
+        raise
+
+
+def _content(path: Path) -> bytes | None:
+    with naming_a_file_in_use(path):
+        return path.read_bytes() if path.is_file() else None
 
 
 def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:

@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import NamedTuple, TypedDict
 
 from fedpob.cli._terminal import one_line
+from fedpob.live._extras import check_local_embedder, check_local_model
 from fedpob.live._pools import commissions, rough_tokens, writing_room
 from fedpob.live._requests import checked_template, question
 from fedpob.tasks import Example
@@ -38,17 +39,24 @@ def print_estimate(
     prompts: Sequence[str],
     examples: Sequence[Example],
     start: str | None = None,
+    worked: Sequence[str] = ("",),
 ) -> None:
-    """`stages` has the most calls of each stage. There are no `prompts` if they will be written."""
+    """`stages` has the most calls of each stage. There are no `prompts` if they will be written.
+
+    `worked` has each team's largest set of worked examples, which may follow any prompt.
+    """
+    _notice_extras(args)
     tokens_in = 0
     tokens_out = 0
     for stage, calls in stages.items():
         if calls:
             tokens = _tokens(stage, args, prompts, examples, start)
             tokens_in += round(calls * tokens.sent)
+            if stage in ("search", "scale", "report"):
+                tokens_in += round(calls * fmean(map(rough_tokens, worked)))
             tokens_out += calls * tokens.received
     total = sum(stages.values())
-    request = _sample(args, prompts, examples, start)
+    request = _sample(args, prompts, examples, start, worked[0])
 
     if getattr(args, "json", False):
         estimate = {"format": FORMAT, "calls": total, "stages": stages}
@@ -62,18 +70,29 @@ def print_estimate(
     print(_shown(request))
 
 
+def _notice_extras(args: Namespace) -> None:
+    if not args.base_url:
+        check_local_model(args.model, stop=False)
+    if "embedding_model" in args and args.embedding_model and not args.embedding_url:
+        check_local_embedder(args.embedding_model, stop=False)
+
+
 def _scores(args: Namespace) -> bool:
     """Every command but `pool` does."""
     return "template" in args
 
 
 def _sample(
-    args: Namespace, prompts: Sequence[str], examples: Sequence[Example], start: str | None
+    args: Namespace,
+    prompts: Sequence[str],
+    examples: Sequence[Example],
+    start: str | None,
+    worked: str,
 ) -> Request:
     if not _scores(args):
         commission = next(commissions(examples, start, args.seed))
         return Request(system=None, user=commission.text, answers=[], place="")
-    prompt = start or next(iter(prompts), _GUESS)
+    prompt = (start or next(iter(prompts), _GUESS)) + worked
     example = examples[0]
     asked = question(checked_template(args.template, args.role), args.role, prompt, example.input)
     answers = list(example.answers)

@@ -28,14 +28,17 @@ from fedpob.cli._task import (
 from fedpob.cli._terminal import say_saved
 from fedpob.experiments import METHODS
 from fedpob.live._bounds import most_calls
+from fedpob.live._extras import check_embeddings, check_local_embedder
 from fedpob.live._job import Job
-from fedpob.live._run import Session, open_session
+from fedpob.live._run import Finished, Session, open_session
 from fedpob.live._saving import document
+from fedpob.live._shots import sets_of
 
 # The flags that are arguments of `optimize` as they stand.
 _PLAIN = (
     *("method", "settings", "agents", "shared", "rounds", "budget", "calls", "seed"),
     *("validation_size", "pool_size", "judge", "criterion", "btl_scale", "out", "dry_run", "skip"),
+    "shots",
 )
 
 
@@ -43,20 +46,30 @@ def _optimize(args: Namespace) -> None:
     with session_from(args) as session:
         if args.dry_run:
             return _estimate(args, session)
-        record, report, files = session.run()
-    if args.json:
-        print(document(record), end="")
-    else:
-        gap = "\n" if "teams" in record else ""  # the bill is for all of them
-        print(report + gap + spent(record["usage"]))
+        finished = session.run()
+    try:
+        files = session.save(finished)
+    finally:  # the result is paid for, even if a file cannot be written
+        _print_result(finished, args.json)
     say_saved(*files)
+
+
+def _print_result(finished: Finished, as_json: bool) -> None:
+    if as_json:
+        print(document(finished.record), end="", flush=True)
+    else:
+        gap = "\n" if len(finished.reports) > 1 else ""  # the bill is for all the teams
+        print(finished.report + gap + spent(finished.record["usage"]), flush=True)
 
 
 def _estimate(args: Namespace, session: Session) -> None:
     plan = session.plan
     prompts = [prompt for pool in plan.pools for prompt in pool.prompts]
     examples = [example for team in session.teams for example in team.splits.validation]
-    print_estimate(args, most_calls(plan, session.teams), prompts, examples, plan.job.start)
+    stages = most_calls(plan, session.teams)
+    worked = [sets_of(team, plan.job)[0].text for team in session.teams] if args.shots else [""]
+    check_embeddings(plan, stop=False)
+    print_estimate(args, stages, prompts, examples, plan.job.start, worked)
 
 
 @contextmanager
@@ -78,6 +91,8 @@ def session_from(args: Namespace, hold_out: bool = True) -> Iterator[Session]:
     options["writer"] = model_from(args, args.writer_model, ROOM_TO_WRITE)
     if args.judge or args.judge_model:
         options["judge_llm"] = model_from(args, args.judge_model, ROOM_TO_WRITE).unformatted()
+    if args.embedding_model and not args.embedding_url and not args.dry_run:
+        check_local_embedder(args.embedding_model, stop=True)
     options["table"] = "+".join(path.stem for path in args.prompts) or "pool"
     options["files"] = [*args.examples, *args.test, *args.prompts, args.start_file]
     options["typed"] = getattr(args, "given", {})
@@ -188,6 +203,13 @@ def _add_task_flags(parser: ArgumentParser) -> None:
         type=int,
         default=Job.pool_size,
         help="prompts to write when there is no --prompts (default: %(default)s)",
+    )
+    add(
+        "--shots",
+        metavar="K",
+        type=int,
+        default=Job.shots,
+        help="also try each prompt with up to K of your examples, worked out (default: none)",
     )
     add(
         "--seed",

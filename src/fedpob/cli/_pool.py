@@ -33,7 +33,11 @@ def _pool(args: Namespace) -> None:
 
     with store_from(args) as store:
         prompts = make_pool(model, shown, size, start=start, seed=args.seed, store=store)
-    target = save_pool(args.out, prompts)
+    try:
+        target = save_pool(args.out, prompts)
+    except OSError:  # the prompts are paid for
+        print(*map(one_line, prompts), spent(store.usage()), sep="\n", flush=True)
+        raise
     print(f"Wrote {len(prompts)} prompts to {one_line(target)}")
     print(spent(store.usage()))
 

@@ -2,7 +2,6 @@
 
 import logging
 from argparse import Namespace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +27,11 @@ from fedpob.cli._task import (
     scoring_from,
 )
 from fedpob.cli._terminal import one_line
+from fedpob.live._extras import can_embed_here, check_local_model
 from fedpob.live._inputs import progress_bar, skipped_inputs
 from fedpob.live._pool_files import digest
 from fedpob.live._score_files import Recording, save_recording
-from fedpob.live._scoring import Scorer, Scoring
+from fedpob.live._scoring import Outcome, Scorer, Scoring
 from fedpob.live._splits import split
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool
@@ -53,23 +53,31 @@ def _record(args: Namespace) -> None:
             _log.warning("%s", line)
         if args.dry_run:
             return print_estimate(args, {"scoring": calls}, pool.prompts, examples + test)
+        if args.embedding_url and not args.base_url:  # or the embeddings would be paid for first
+            check_local_model(args.model, stop=True)
         U = _embeddings(args, pool, store)  # first, since it is cheap and may fail
         with progress_bar(calls, "call") as bar:
             outcomes = scorer.table(pool.prompts, examples + test, bar.update)
         scorer.finish()
     method = _method(args, scoring["metric"])
     recording = Recording(model.name, pool.prompts, U, examples, outcomes, method, args.max_tokens)
-    table, outcome_table = save_recording(args.out, args.prompts.stem, recording)
-
-    scores = recording.scores
-    spread = f"best {scores.max():.3f}, median {np.median(scores):.3f}, worst {scores.min():.3f}"
-    print(f"Scored {len(scores)} prompts on {len(examples)} examples: {spread}")
-    if unread := sum(outcome.unread for outcome in scorer.history):
-        counts = f"{unread:,} of {len(scorer.history):,} replies"
-        print(f"Unread, and scored as wrong: {counts}; --extract states where the answer is")
-    print(spent(store.usage()))
+    try:
+        table, outcome_table = save_recording(args.out, args.prompts.stem, recording)
+    finally:  # the scores are paid for, even if a file cannot be written
+        print(_summary(recording, scorer.history))
+        print(spent(store.usage()), flush=True)
     print(f"Wrote {one_line(table)}")
     print(f"The outcomes on {outcomes.shape[1]} examples are in {one_line(outcome_table)}")
+
+
+def _summary(recording: Recording, history: list[Outcome]) -> str:
+    scores = recording.scores
+    spread = f"best {scores.max():.3f}, median {np.median(scores):.3f}, worst {scores.min():.3f}"
+    text = f"Scored {len(scores)} prompts on {len(recording.examples)} examples: {spread}"
+    if unread := sum(outcome.unread for outcome in history):
+        text += f"\nUnread, and scored as wrong: {unread:,} of {len(history):,} replies"
+        text += "; --extract says where a reply has its answer"
+    return text
 
 
 def _chosen(
@@ -90,7 +98,7 @@ def _embeddings(args: Namespace, pool: Pool, store: Store) -> Array | None:
         return np.asarray(embed(pool.prompts))
     if pool.embeddings is not None:
         return pool.embeddings
-    if find_spec("sentence_transformers"):
+    if can_embed_here():
         return llm.embed(pool.prompts)
     _log.warning('writing no embeddings: pip install ".[models]", or give --embedding-url')
     return None

@@ -6,6 +6,7 @@ from fedpob.live._job import Plan
 from fedpob.live._judges import LOOKS
 from fedpob.live._pools import TRIES
 from fedpob.live._search import PROBES
+from fedpob.live._shots import SETS
 from fedpob.live._team import LiveTeam
 
 _WRITES = 4  # calls that a method may spend to write one prompt
@@ -24,16 +25,23 @@ def most_calls(plan: Plan, teams: list[LiveTeam]) -> dict[str, int]:
     return dict(stages)
 
 
+def _candidates(plan: Plan) -> int:
+    """The most that one team's search chooses among."""
+    prompts = plan.pool_size
+    if plan.enters_the_start:
+        prompts += 1
+    return prompts * (1 + SETS) if plan.job.shots else prompts
+
+
 def _race(plan: Plan, team: LiveTeam) -> dict[str, int]:
     agents = plan.agents // len(plan.teams)
-    prompts = plan.pool_size + 1 if plan.job.start else plan.pool_size
-    everything = prompts * len(team.splits.validation)
+    everything = _candidates(plan) * len(team.splits.validation)
     return {"search": min(agents * (plan.job.calls or 0), everything)}
 
 
 def _search(plan: Plan, team: LiveTeam) -> dict[str, int]:
     inputs = len(team.splits.validation)
-    prompts = plan.pool_size
+    prompts = _candidates(plan)
     evaluations = _evaluations(plan)
     if plan.method.query == "texts":
         return {"search": evaluations * inputs, "writing": _WRITES * evaluations}

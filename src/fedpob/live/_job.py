@@ -66,6 +66,7 @@ class Job:
     btl_scale: float | str = 1.0
     writer: LLM | None = None
     pool_size: int = 100
+    shots: int = 0
     store: Store | None = None
     out: str | Path | None = None
     dry_run: bool = False
@@ -100,6 +101,11 @@ class Plan(NamedTuple):
         return self.method.query == "calls"
 
     @property
+    def enters_the_start(self) -> bool:
+        """Whether the start joins the pool. Otherwise it is scored when the search is over."""
+        return bool(self.job.start) and (self.races or self.job.shots > 0)
+
+    @property
     def samples_the_scale(self) -> bool:
         duels = self.method.query == "pair" and self.job.judge is None
         return duels and self.job.btl_scale == "apohf"
@@ -124,6 +130,7 @@ def check(job: Job) -> Plan:
     _check_numbers(job)
     _check_judge(plan)
     _check_race(plan)
+    _check_shots(plan)
     _check_settings(plan)
     if len(teams) > 1:
         _check_teams(plan)
@@ -264,6 +271,15 @@ def _check_race(plan: Plan) -> None:
         if _was_given(job, name):
             flag = name.replace("_llm", "_model").replace("_", "-")
             _log.warning("--%s has no effect with --calls: %s", flag, reason)
+
+
+def _check_shots(plan: Plan) -> None:
+    if not check_integer("--shots", plan.job.shots, 0):
+        return
+    if plan.method.query == "texts":
+        raise ValueError(f"{plan.method.name} writes its own prompts, so it takes no --shots")
+    if not all(example.answers for team in plan.teams for example in team.examples):
+        raise ValueError("--shots quotes examples with their answers, but some have none")
 
 
 def _was_given(job: Job, name: str) -> bool:

@@ -11,6 +11,7 @@ from fedpob import Array, experiments
 from fedpob._base import streams
 from fedpob._client.embeddings import unit_rows
 from fedpob._harness.span import arms_for
+from fedpob.live._extras import can_do_without_embeddings, can_embed_here, uses_embeddings
 from fedpob.live._job import Plan
 from fedpob.live._kept import WRITTEN_FILE, digest, read_kept, write_kept
 from fedpob.live._pool_files import save_pool
@@ -36,8 +37,10 @@ class Lineup:
         else:
             self.teams = teams * plan.agents
         self.rows = self._deal(rows)
-        if plan.races and plan.job.start:
+        if plan.job.start and plan.enters_the_start:
             self._enter(plan.job.start)
+        self.stand_ins = self.prompts  # the texts that agents see
+        self.quotes: dict[str, list[str]] = {}  # the rows of the worked examples in a prompt
 
     def _write(self, team: LiveTeam, writer: Model) -> Pool:
         prompts = _written_pool(self.plan, team, writer)
@@ -77,10 +80,7 @@ class Lineup:
     def setup(self) -> Setup:
         """What every method is told. A race and a search each add what only they have."""
         plan = self.plan
-        if plan.method.query == "texts":  # these never look at the pool's embeddings
-            U = np.ones((len(self.prompts), 1))
-        else:
-            U = self.embeddings
+        U = self.embeddings if uses_embeddings(plan) else np.ones((len(self.prompts), 1))
         arms = arms_for(plan.method, plan.settings, U)
         return Setup(
             arms=[arms[rows] for rows in self.rows],
@@ -88,6 +88,10 @@ class Lineup:
             seed=plan.job.seed,
             prompts=[self.texts(a) for a in range(plan.agents)],
         )
+
+    @property
+    def can_embed(self) -> bool:
+        return callable(self.plan.job.embeddings) or can_embed_here()
 
     def embed(self, texts: Sequence[str]) -> Array:
         embedder = self.plan.job.embeddings
@@ -99,6 +103,8 @@ class Lineup:
     def embeddings(self) -> Array:
         if self._given is not None:
             return self._given
+        if not self.can_embed and can_do_without_embeddings(self.plan):
+            return np.ones((len(self.prompts), 1))
         if len(self.plan.teams) == 1 or self.plan.pools:
             return self.embed(self.prompts)
         # A written prompt may quote its team's examples, so no request mixes two teams' prompts.

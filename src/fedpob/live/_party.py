@@ -30,10 +30,20 @@ class Party:
             )
         self._session = session
         self._team = session.teams[0]
+        # A caller that names no method may never ask for embeddings.
+        session.check_extras(stop=session.plan.races or session.plan.job.method is not None)
 
     @property
     def prompts(self) -> list[str]:
-        """The pool, in the order of its file. In a race it includes the starting prompt."""
+        """The pool, in the order of its file. In a race it includes the starting prompt.
+
+        With shots, a text only names its set of worked examples, so it is safe to give to an agent.
+        """
+        return self._session.lineup.stand_ins
+
+    @property
+    def _sent(self) -> list[str]:
+        """The prompts as the LLM gets them."""
         return self._session.lineup.prompts
 
     @property
@@ -57,11 +67,11 @@ class Party:
 
     def score(self, row: int) -> float:
         """A prompt's mean score on all of those examples."""
-        return self._team.validate(self.prompts[row])
+        return self._team.validate(self._sent[row])
 
     def scores(self, cells: Sequence[Sequence[int]]) -> list[float]:
         """The score of each (row, example), for one call each."""
-        cases = [(self.prompts[row], self._order[example]) for row, example in cells]
+        cases = [(self._sent[row], self._order[example]) for row, example in cells]
         return [outcome.score for outcome in self._team.scorer.outcomes(cases)]
 
     def usage(self) -> Usage:
@@ -93,22 +103,22 @@ class Party:
             "seed": plan.job.seed,
             "rounds": len(picks),
             "settings": settings,
-            "pools": [list(range(len(self.prompts)))],
+            "pools": [list(range(len(self._sent)))],
             "picks": [[np.asarray(query).tolist() for query in picks]],
-            "best": [{"row": int(best), "prompt": self.prompts[best], "score": None}],
+            "best": [{"row": int(best), "prompt": self._sent[best], "score": None}],
         }
         if plan.races:
             if not finalists:
                 raise ValueError("a race ends with its finalists")
-            named = [
-                {**finalist, "prompt": self.prompts[finalist["row"]]} for finalist in finalists
-            ]
+            named = [{**finalist, "prompt": self._sent[finalist["row"]]} for finalist in finalists]
             run |= {"feedback": [[self.scores(cells) for cells in picks]], "finalists": [named]}
-            found = found_by_racing(self._team, self.prompts, [named], plan.job.start)
+            found = found_by_racing(self._team, self._sent, [named], plan.job.start)
         else:
             rows = [row for query in picks for row in np.atleast_1d(query)]
             run["evaluations"] = len(rows)
             run["best"][0]["score"] = self.score(best)
-            tried = list(dict.fromkeys(self.prompts[row] for row in rows))
-            found = Found([self.prompts[best]], tried, self.prompts)
-        return self._session.finish(run | facts, [found]).report
+            tried = list(dict.fromkeys(self._sent[row] for row in rows))
+            found = Found([self._sent[best]], tried, self._sent)
+        finished = self._session.finish(run | facts, [found])
+        self._session.save(finished)
+        return finished.report

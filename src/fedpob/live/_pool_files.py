@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedpob._base.writing import write_csv, write_text
+from fedpob._base.writing import all_or_none, naming_a_file_in_use, write_csv, write_text
 
 _FORMAT = 1  # of a note
 _log = logging.getLogger("fedpob")
@@ -25,8 +25,9 @@ def save_pool(out: Path, prompts: Sequence[str]) -> Path:
         new = digest(draft)
         target = next(path for path in numbered(out, "pool", ".csv") if _may_replace(path, new))
         if digest(target) != new:
-            set_aside(target.with_suffix(".npy"))
-            draft.replace(target)
+            with all_or_none(target):
+                write_text(target, draft.read_bytes().decode())
+                set_aside(target.with_suffix(".npy"))
         write_note(target, {"written": new})
     return target
 
@@ -45,10 +46,15 @@ def digest(path: Path) -> str | None:
 def set_aside(embeddings: Path) -> None:
     """Move embeddings to where no reader takes them for those of the file beside them."""
     if embeddings.exists():
-        names = numbered(embeddings.parent, f"{embeddings.stem}-old", ".npy")
-        aside = next(name for name in names if not name.exists())
-        embeddings.rename(aside)
-        _log.warning("moved the earlier %s to %s", embeddings, aside.name)
+        _log.warning("moved the earlier %s to %s", embeddings, move_aside(embeddings, "old").name)
+
+
+def move_aside(path: Path, word: str) -> Path:
+    """Rename a file to STEM-WORD, or the next free name after that."""
+    names = numbered(path.parent, f"{path.stem}-{word}", path.suffix)
+    aside = next(name for name in names if not name.exists())
+    with naming_a_file_in_use(path):
+        return path.rename(aside)
 
 
 def numbered(folder: Path, stem: str, suffix: str) -> Iterator[Path]:
@@ -70,19 +76,19 @@ def locked(out: Path) -> Iterator[None]:
         raise OSError(f"cannot lock {out} for writing: {error}") from None
 
 
-def _note_of(path: Path) -> Path:
+def note_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.json")
 
 
 def write_note(path: Path, facts: Mapping[str, Any]) -> None:
     """Keep facts about a file in a hidden file beside it."""
-    write_text(_note_of(path), json.dumps({"format": _FORMAT, **facts}) + "\n")
+    write_text(note_of(path), json.dumps({"format": _FORMAT, **facts}) + "\n")
 
 
 def read_note(path: Path) -> dict[str, Any]:
     """The facts about a file; none if its note is missing, damaged or of another format."""
     try:
-        note = json.loads(_note_of(path).read_bytes())
+        note = json.loads(note_of(path).read_bytes())
     except (FileNotFoundError, ValueError):
         return {}
     if not isinstance(note, dict) or note.get("format") != _FORMAT:

@@ -1,14 +1,15 @@
 """The files that a run leaves in its output folder."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedpob import experiments
-from fedpob._base.writing import write_csv, write_text
+from fedpob._base.writing import all_or_none, naming_a_file_in_use, write_csv, write_text
 from fedpob.live._kept import SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
-from fedpob.live._pool_files import digest, locked, numbered, read_note, write_note
+from fedpob.live._pool_files import digest, locked, move_aside, note_of, read_note, write_note
 from fedpob.live._records import Result
 from fedpob.live._scoring import Outcome
 from fedpob.live._team import LiveTeam
@@ -17,17 +18,18 @@ _RECORD = "optimize.json"
 BEST_FILE = "best.txt"
 _REPORT = "report.txt"
 _SCORED = "scored.csv"
-_OUTPUTS = (_RECORD, BEST_FILE, _REPORT, _SCORED, SPLITS_FILE, WRITTEN_FILE, STEPS_FILE)
+_RESULTS = (BEST_FILE, _REPORT, _SCORED)  # of each team
+_OUTPUTS = (_RECORD, *_RESULTS, SPLITS_FILE, WRITTEN_FILE, STEPS_FILE)
+_log = logging.getLogger("fedpob")
 
 
 def guard(target: Path, *inputs: Path | None) -> Path:
     """`target`, if writing it would destroy none of the inputs."""
-    for path in inputs:
-        if path and target.exists() and target.samefile(path):
-            raise ValueError(
-                f"{target} is an input and would be overwritten: give a copy of it, "
-                "or choose another --out"
-            )
+    if target.exists() and _is_among(target, inputs):
+        raise ValueError(
+            f"{target} is an input and would be overwritten: give a copy of it, "
+            "or choose another --out"
+        )
     return target
 
 
@@ -37,31 +39,76 @@ def guard_outputs(folders: Iterable[Path], inputs: Sequence[Path | None]) -> Non
             guard(folder / name, *inputs)
 
 
-def save_team(folder: Path, team: LiveTeam, result: Result, report: str) -> list[Path]:
-    _save_best(folder, team, result["winner"]["prompt"])
-    write_text(folder / _REPORT, report)
+def save_run(
+    out: Path,
+    teams: Sequence[tuple[LiveTeam, Result, str]],
+    record: Mapping[str, Any],
+    inputs: Sequence[Path | None],
+) -> list[Path]:
+    """Write each team's result and report, and the record: all of them, or none."""
+    folders = [out / team.name for team, _, _ in teams]
+    files = [folder / name for folder in folders for name in _RESULTS] + [out / _RECORD]
+    notes = [note_of(folder / BEST_FILE) for folder in folders]
+    with locked(out):
+        stale = _stale_results(out, folders, inputs)
+        with all_or_none(*files, *notes, *stale):
+            for folder, (team, result, report) in zip(folders, teams, strict=True):
+                _save_scored(folder / _SCORED, team, result)
+                write_text(folder / _REPORT, report)
+                _save_best(folder, team, result["winner"]["prompt"])
+            write_text(out / _RECORD, document(record))
+            _retire(stale)
+    return files
 
-    # The rows that a reader wants come first: the winner's, then the start's, each test first.
+
+def _save_scored(path: Path, team: LiveTeam, result: Result) -> None:
+    """The rows that a reader wants come first: the winner's, then the start's, each test first."""
     test = set(team.splits.test)
     leaders = [entry["prompt"] for entry in (result["winner"], result["start"]) if entry]
     prompts = dict.fromkeys([*leaders, *(outcome.prompt for outcome in team.scorer.history)])
     rank = {prompt: i for i, prompt in enumerate(prompts)}
     outcomes = sorted(team.scorer.history, key=lambda o: (rank[o.prompt], o.example not in test))
     splits = ["test" if outcome.example in test else "validation" for outcome in outcomes]
-    save_outcomes(folder / _SCORED, outcomes, splits)
-    return [folder / BEST_FILE, folder / _REPORT, folder / _SCORED]
+    save_outcomes(path, outcomes, splits)
 
 
 def _save_best(folder: Path, team: LiveTeam, prompt: str) -> None:
     """People polish the winner where they find it, so an edited one is moved aside."""
     best = folder / BEST_FILE
-    with locked(folder):
-        if digest(best) not in (None, read_note(best).get("written")):
-            aside = next(p for p in numbered(folder, "best-edited", ".txt") if not p.exists())
-            best.rename(aside)
-            team.warn(f"{best} was edited, so it is kept as {aside.name}")
-        write_text(best, prompt + "\n")
-        write_note(best, {"written": digest(best)})
+    if digest(best) not in (None, read_note(best).get("written")):
+        aside = move_aside(best, "edited")
+        team.warn(f"{best} was edited, so it is kept as {aside.name}")
+    write_text(best, prompt + "\n")
+    write_note(best, {"written": digest(best)})
+
+
+def _stale_results(out: Path, folders: list[Path], inputs: Sequence[Path | None]) -> list[Path]:
+    """The last run's results that this one will not replace, since it has other teams."""
+    try:
+        (run,) = json.loads((out / _RECORD).read_bytes())["runs"]
+        names = [team["name"] for team in run["teams"]] if "teams" in run else [""]
+    except (OSError, ValueError, LookupError, TypeError):
+        return []
+    places = [out, *filter(Path.is_dir, out.iterdir())]  # whatever the record says, stay in `out`
+    earlier = [place for place in places if any(place == out / str(name) for name in names)]
+    left = [place for place in earlier if not _is_among(place, folders)]
+    files = [place / name for place in left for name in _RESULTS]
+    return [file for file in files if file.exists() and not _is_among(file, inputs)]
+
+
+def _is_among(path: Path, others: Sequence[Path | None]) -> bool:
+    return any(other and other.exists() and path.samefile(other) for other in others)
+
+
+def _retire(stale: Sequence[Path]) -> None:
+    """The earlier command writes these files again for free, so only its winner is kept."""
+    for path in stale:
+        if path.name == BEST_FILE:
+            aside = move_aside(path, "old")
+            _log.warning("%s came from a run with other teams, so it is now %s", path, aside.name)
+        else:
+            with naming_a_file_in_use(path):
+                path.unlink()
 
 
 def save_outcomes(path: Path, outcomes: Sequence[Outcome], splits: Sequence[str] = ()) -> None:
@@ -82,6 +129,8 @@ def _cells(outcome: Outcome) -> list[str | float]:
         note = f"refused: {outcome.refusal}"
     elif outcome.cut:
         note = "cut by --max-tokens"
+    elif outcome.unread:
+        note = "unread"
     return [
         outcome.prompt,
         example.place,
@@ -92,11 +141,6 @@ def _cells(outcome: Outcome) -> list[str | float]:
         round(outcome.score, 6),
         note,
     ]
-
-
-def save_record(folder: Path, run: Mapping[str, Any]) -> Path:
-    write_text(folder / _RECORD, document(run))
-    return folder / _RECORD
 
 
 def document(run: Mapping[str, Any]) -> str:

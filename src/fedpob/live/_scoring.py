@@ -71,7 +71,7 @@ class Scorer:
         self.role = scoring.role
         self._outcomes: dict[tuple[str, Example, str], Outcome] = {}
         self._refusals = Refusals()
-        self._prompts: set[str] = set()
+        self.examined: set[str] = set()  # prompts in which to look for no unfilled variable
         self._variables_said = False
         self._zeros: list[Outcome] = []
         self._zero_prompts: set[str] = set()
@@ -87,8 +87,8 @@ class Scorer:
 
     def request(self, prompt: str, x: str) -> Question:
         """What is sent for a prompt and an input."""
-        if not self._variables_said and prompt not in self._prompts:
-            self._prompts.add(prompt)
+        if not self._variables_said and prompt not in self.examined:
+            self.examined.add(prompt)
             self._variables_said = notice_unfilled([prompt], self.template)
         return question(self.template, self.role, prompt, x)
 

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import find_spec
 from itertools import count
 from typing import Any, cast
 
@@ -87,12 +86,11 @@ def _with_writer(setup: Setup, lineup: Lineup, writer: Model, store: Store) -> S
         (reply,) = ask_whole(writer, [Question(request, shown=quoted)], store, 1.0, next(samples))
         return "" if reply.cut else reply.text
 
-    can_embed = callable(job.embeddings) or find_spec("sentence_transformers")
     return replace(
         setup,
         prompts=texts,
         write=write,
-        embed=lineup.embed if can_embed else None,
+        embed=lineup.embed if lineup.can_embed else None,
         demonstrations=[(example.input, example.answers[0]) for example in shown],
     )
 

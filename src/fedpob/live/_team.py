@@ -45,16 +45,20 @@ class LiveTeam:
         return self._means[prompt]
 
     def race_order(self, seed: int) -> list[Example]:
-        """The validation set, shuffled so that adding or deleting a row moves no other."""
-
-        def lot(example: Example) -> bytes:
-            text = f"{seed} {example.input.strip()}"
-            return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
-
-        return sorted(self.splits.validation, key=lot)
+        return by_lot(self.splits.validation, seed)
 
     def warn(self, message: str) -> None:
         _log.warning("%s", f"team {self.name}: {message}" if self.name else message)
+
+
+def by_lot(examples: Sequence[Example], seed: int) -> list[Example]:
+    """The examples, shuffled so that adding or deleting a row moves no other."""
+
+    def lot(example: Example) -> bytes:
+        text = f"{seed} {example.input.strip()}"
+        return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+
+    return sorted(examples, key=lot)
 
 
 def folder_of(plan: Plan, data: TeamData) -> Path | None:
@@ -78,6 +82,7 @@ def make_teams(plan: Plan, model: Model, store: Store) -> list[LiveTeam]:
         if plan.races and len(team.splits.validation) < plan.agents // len(plan.teams):
             counts = f"{len(team.splits.validation)} example(s) among {plan.agents} agents"
             raise ValueError(f"a race cannot divide {counts}: use fewer agents")
+        _check_demonstrations(team, job.shots)
         _advise(team, own)
         if team.labelled and not team.splits.test and data.test != []:
             team.warn("there is no room for a test split: give more examples, or --test")
@@ -86,6 +91,16 @@ def make_teams(plan: Plan, model: Model, store: Store) -> list[LiveTeam]:
         teams.append(team)
     _notice_overlap(teams)
     return teams
+
+
+def _check_demonstrations(team: LiveTeam, shots: int) -> None:
+    inputs = len({example.input.strip() for example in team.splits.demonstrations})
+    if shots and not inputs:
+        raise ValueError(
+            "--shots has no example to quote, since the search needs all that there is"
+        )
+    if shots > inputs:
+        team.warn(f"only {inputs} input(s) are demonstrations, so no prompt gets {shots} of them")
 
 
 def _notice_overlap(teams: list[LiveTeam]) -> None:
@@ -101,7 +116,7 @@ def _split(plan: Plan, data: TeamData) -> Splits:
     job = plan.job
     size = None if plan.races else job.validation_size
     test = data.test
-    demonstrate = not plan.pools
+    demonstrate = not plan.pools or job.shots > 0
     if plan.method.query == "texts" and test is None and len(plan.teams) == 1:
         demonstrate = True  # several teams would see each other's, so they have none
     if not all(example.answers for example in data.examples):
