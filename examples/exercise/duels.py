@@ -94,7 +94,7 @@ class Server:
 
     def aggregate(self, uploads: Sequence[tuple[Array, Array, Array]]) -> tuple[Array, Array]:
         models, duals, W_new = zip(*uploads, strict=True)
-        self.theta = np.mean(models, axis=0)  # STEP 6: line 2; this is FedAvg
+        self.theta = np.mean(models, axis=0)  # STEP 6: line 2 of Algorithm 4
         self.W_sync = self.W_sync + sum(W_new)
         return self.theta, self.W_sync
 

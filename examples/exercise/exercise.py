@@ -71,7 +71,7 @@ class Server:
         self.b_sync = np.zeros(d)
 
     def aggregate(self, uploads: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
-        self.W_sync, self.b_sync = self.W_sync, self.b_sync  # STEP 6: line 4
+        self.W_sync, self.b_sync = self.W_sync, self.b_sync  # STEP 6: line 4 of Algorithm 2
         return self.W_sync, self.b_sync
 
 
