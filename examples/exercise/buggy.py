@@ -46,8 +46,8 @@ for t in range(1, T + 1):
         print(json.dumps({"t": t, "agent": a, "choice": p, "feedback": s, "state": state}))
 
     if any(requests):
-        W_sync = sum(W_new)
-        b_sync = sum(b_new)
+        W_sync = np.sum(W_new, axis=0)
+        b_sync = np.sum(b_new, axis=0)
         W_new = [np.zeros((d, d)) for _ in range(N)]
         b_new = [np.zeros(d) for _ in range(N)]
         V_last = lam * np.eye(d) + W_sync

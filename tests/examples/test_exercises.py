@@ -82,7 +82,7 @@ def test_the_checker_leads_through_the_steps_in_order(name, done, hand_in):
     role = "Agent" if done < len(LINES[name]) - 1 else "Server"
     part = f"{FAMILY[name]}-{role.lower()}"
     with pytest.raises(AssertionError) as report:
-        check({part: student[role]}, cases=[f"{part}/few"])
+        check({part: student[role]}, cases=[f"{part}/twins"])
     assert re.search("where +(.*)", str(report.value))[1] == LINES[name][done]
 
 
