@@ -1,10 +1,12 @@
 """What particular providers, servers and platforms do, each on a mock."""
 
 import json
+import re
 import sqlite3
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import live_kit
 import pytest
@@ -12,9 +14,11 @@ from live_kit import EXAMPLES, command
 from mock_endpoint import bag_of_words, chat, error
 
 from fedpob import cli, live
+from fedpob._base.progress import progress_bar
 from fedpob._base.shell import shell_line
+from fedpob._client import local
 from fedpob._client.threads import wait_for
-from fedpob.llm import Endpoint, ask, embed
+from fedpob.llm import Endpoint, Local, ask, embed
 from fedpob.store import Stopped, Store, request
 
 isolated = live_kit.isolated
@@ -217,6 +221,51 @@ def test_one_call_without_a_price_does_not_hide_the_others(mock, capsys):
     flags = ["--examples", "examples.csv", "--prompt", PERFECT, "--base-url", mock.url]
     assert cli.main(["score", "--model", "toy", *flags]) == 0
     assert "cost at least 0.039" in capsys.readouterr().out
+
+
+def test_a_long_run_without_a_terminal_prints_a_line_now_and_then(monkeypatch, capsys):
+    now = [0.0]
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+    with progress_bar(600, "call") as bar:
+        for _ in range(600):
+            now[0] += 1
+            bar.update()
+    lines = capsys.readouterr().err.split("\n")
+    assert lines[0] == "fedpob: 5 of 600 calls after 00:05"
+    assert [int(line.split()[1]) for line in lines[:7]] == [5, 10, 20, 40, 80, 140, 200]
+    assert lines[-1] == "" and "\r" not in "".join(lines)
+
+
+# ---- Local models ------------------------------------------------------------------------------
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(
+    "written",
+    [
+        "<|channel>thought\nIs it 5?<channel|>4",
+        "<|channel|>analysis<|message|>Is it 5?<|end|><|start|>assistant"
+        "<|channel|>final<|message|>4",
+    ],
+)
+def test_a_local_model_with_special_tokens_for_reasoning_and_a_nested_config(monkeypatch, written):
+    import torch
+    from transformers import AutoTokenizer, Gemma3Config
+
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.add_tokens(re.findall("<[^>]*>", written), special_tokens=True)
+    reply = torch.tensor([[*tokenizer.encode(written), tokenizer.eos_token_id]])
+    network = SimpleNamespace(
+        config=Gemma3Config(text_config={"max_position_embeddings": 20_000}),
+        generation_config=SimpleNamespace(eos_token_id=tokenizer.eos_token_id),
+        generate=lambda input_ids, **settings: torch.cat([input_ids, reply], dim=1),
+    )
+    model = local.LanguageModel("stub", tokenizer, network)
+    monkeypatch.setattr(local, "language_model", lambda name: model)
+    with Store() as store:
+        assert ask(Local("stub"), ["word " * 10_000], store) == ["4"]
+        with pytest.raises(ValueError, match="exceed stub's 20000"):
+            ask(Local("stub"), ["word " * 20_000], store)
 
 
 # ---- Windows -----------------------------------------------------------------------------------

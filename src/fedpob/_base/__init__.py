@@ -4,5 +4,5 @@
 `writing` saves text safely, `plugins` and `signatures` load a user's own code, and `workers` and
 `blas` manage processes and threads. `bundled` finds the data, and `languages` reads the table of
 words in each language. `cells` and `vocabulary` hold the bookkeeping of the methods that buy
-single calls, and of FedOne.
+single calls, and of FedOne. `progress` shows how far a run is, and `shell` quotes a command.
 """

@@ -137,7 +137,8 @@ class LanguageModel:
     def _decode(self, row: list[int], input_tokens: int) -> Reply:
         ends = np.ravel(self.network.generation_config.eos_token_id).tolist()
         length = next((i + 1 for i, token in enumerate(row) if token in ends), len(row))
-        shown = [token for token in row[:length] if token not in self._hidden_tokens]
+        hidden = self._hidden_tokens.union(ends)
+        shown = [token for token in row[:length] if token not in hidden]
         cut = row[length - 1] not in ends
         return Reply(self.tokenizer.decode(shown), cut, input_tokens, length)
 

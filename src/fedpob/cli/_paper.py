@@ -6,11 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from fedpob import experiments, paper
 from fedpob._base.bundled import BUNDLED_TABLES
 from fedpob._base.checks import check_integer
+from fedpob._base.progress import progress_bar
 from fedpob.cli._parser import Command, parse_scale
 from fedpob.cli._settings import warn_of_unused
 from fedpob.paper._entries import METHODS, SCALES
@@ -98,14 +97,14 @@ def _paper(args: Namespace) -> None:
 class _ProgressBar:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.bar: tqdm[Any] | None = None
+        self.bar: Any = None
 
     def __call__(self, done: int, total: int) -> None:
         if self.bar is not None:
             self.bar.update()
             return
         print(f"{total - done} of {total} runs to do; each goes to {self.path}", file=sys.stderr)
-        self.bar = tqdm(total=total - done, unit="run", leave=False, disable=None)
+        self.bar = progress_bar(total - done, "run")
 
     def close(self) -> None:
         if self.bar is not None:

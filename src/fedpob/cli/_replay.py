@@ -10,11 +10,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from fedpob import experiments, unseen
 from fedpob._base.bundled import BUNDLED_OUTCOMES, BUNDLED_TABLES
 from fedpob._base.checks import check_integer
+from fedpob._base.progress import progress_bar
 from fedpob._base.workers import run_jobs
 from fedpob._harness.export import save_table
 from fedpob._harness.records import NoAnswer
@@ -98,7 +97,7 @@ def replay_runs(args: Namespace, jobs: Sequence[dict[str, Any]]) -> list[Any]:
     args.out.mkdir(parents=True, exist_ok=True)
     if not args.explain:
         runs = run_jobs(unseen.replay if args.calls else experiments.replay, jobs, args.jobs)
-        return list(tqdm(runs, total=len(jobs), unit="run", leave=False, disable=None))
+        return list(progress_bar(len(jobs), "run", over=runs))
 
     records = []
     for job in jobs:

@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from fedpob._base.progress import progress_bar as progress_bar
 from fedpob.llm import Function, Model
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool
@@ -24,11 +23,6 @@ Prompts = Pool | Sequence[str]
 def open_store(store: Store | None, path: Path | None = None) -> AbstractContextManager[Store]:
     """The caller's store, which stays open, or else a new one."""
     return nullcontext(store) if store else Store(path)
-
-
-def progress_bar(total: int, unit: str, hidden: bool = False, layout: str | None = None) -> Any:
-    disable = hidden or None  # None: if there is no terminal
-    return tqdm(total=total, unit=unit, leave=False, disable=disable, bar_format=layout)
 
 
 def as_model(llm: LLM, store: Store) -> Model:

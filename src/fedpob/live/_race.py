@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def race(plan: Plan, lineup: Lineup) -> tuple[Race, list[Found]]:
         return [outcome.score for outcome in lineup.teams[a].scorer.outcomes(cases, bar.update)]
 
     def show_leader(a: int, agent: Any, spent: int) -> None:
-        if not bar.disable and hasattr(agent, "recommend"):
+        if sys.stderr.isatty() and hasattr(agent, "recommend"):
             leader = setup.prompts[a][agent.recommend()]
             bar.set_postfix_str(_leader_text(lineup.teams[a].name, leader, start))
 

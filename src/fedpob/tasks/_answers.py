@@ -109,6 +109,8 @@ def read_answers(sheet: Sheet, columns: list[int], metric: object) -> list[Answe
 
 def explain_columns(sheet: Sheet, found: list[int]) -> None:
     """Say where another choice of the answers' columns is likely."""
+    if any(isinstance(cell, AnyOf) for cell in sheet.column(found[0])):  # the file's own scores
+        return
     family = best_family(sheet, found)
     choose(sheet, [found[0], *(i for i in found if i not in family)], "answer")
     if sheet.published:
