@@ -1,6 +1,7 @@
 """The race between a server and its nodes, and nodes with an LLM. Needs no Flower."""
 
 import csv
+import json
 import re
 import zlib
 from pathlib import Path
@@ -208,7 +209,7 @@ class Tickets(MockEndpoint):
         if "messages" not in request.body:
             return super().respond(request)
         system, user = (message["content"] for message in request.body["messages"])
-        p, x = int(system.split()[-1]), int(user.split()[-1])
+        p, x = int(re.search(r"\d+", system)[0]), int(user.split()[-1])
         right = zlib.crc32(f"{p} {x}".encode()) % 12 < p
         label = ["bug", "bill"][x % 2 == right]
         request.body["messages"][-1]["content"] = f"{label} {p} {user}"
@@ -373,3 +374,16 @@ def test_a_node_can_have_its_pool_written(tmp_path, isolated_client):
         record = wire.hub.run()
     assert wire.result(0)["best"]["prompt"].startswith("Rule")
     assert_each_call_counted_once([wire.checkpoint(0), wire.checkpoint(1)], record.arrays)
+
+
+@pytest.mark.parametrize("method", [RACE, "fedpob-plus"])
+def test_one_node_may_take_shots_and_extract(tmp_path, endpoint, capsys, method):
+    wire = live_wire(tmp_path, endpoint, method, rounds=4)
+    wire.configs[0] |= {"shots": 2, "extract": r"(\w+)$"}
+    wire.hub.run()
+    assert "Shots: the best prompt" in capsys.readouterr().out
+    (run,) = json.loads(Path(wire.configs[0]["out"], "optimize.json").read_text())["runs"]
+    assert run["extract"] == r"(\w+)$"
+    rows = [row for pick in run["picks"][0] for row in np.ravel(pick)[::2]]
+    assert any("ticket" in run["prompts"][row] for row in rows)
+    assert {a for a, _, _ in wire.heard} == {0, 1} and "ticket" not in repr(wire.heard)

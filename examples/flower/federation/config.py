@@ -10,14 +10,14 @@ from fedpob import llm
 
 # The flags of `fedpob optimize` that are a party's own. The run decides the others.
 POOL_FLAGS = (
-    *("prompts", "prompt-column", "pool-size", "writer-model"),
+    *("prompts", "prompt-column", "pool-size", "writer-model", "shots"),
     *("embeddings", "embedding-model", "embedding-url"),
 )
 FLAGS = (
     *("examples", "test", "validation-size", "skip"),
     *("input-column", "input-template", "answer-column"),
     *POOL_FLAGS,
-    *("start", "start-file", "metric", "paper-metric", "role", "template"),
+    *("start", "start-file", "metric", "paper-metric", "extract", "role", "template"),
     *("model", "base-url", "api-key-env", "max-tokens", "workers", "timeout", "retries"),
     *("max-calls", "store"),
 )

@@ -108,7 +108,8 @@ class LiveParty:
             examples = count + Path(config.flags["examples"]).read_bytes()
         elif writes(terms):
             self.pool = public_pool(terms)
-        elif read:  # `team` scales the rows once more, which would change the fingerprint
+        elif read and not config.flags.get("shots"):
+            # `team` scales the rows once more, which would change the fingerprint
             self.pool = Pool(read.prompts, _embedded(read.prompts, read.embeddings, config.encoder))
         else:
             self.pool = Pool(team.prompts, team.embeddings)

@@ -13,6 +13,7 @@ FEDONE_NOISE = 6
 FEDONE_CLIENTS = 7
 RACE_CHANCE = 21  # the draws that say how likely each finalist is to be the best
 EXAMPLE_SPLIT = 22  # which recorded examples are for validation, and which for the test
+SHOT_SETS = 23  # how a set of worked examples moves a prompt's embedding
 LINEAR_WORLD = 31  # the prompts and each agent's θ in a made-up world
 MODEL_ORDER = 32  # which agent gets which LLM
 SCORE_NOISE = 33

@@ -9,6 +9,7 @@ from typing import TypeVar
 from fedpob._base.writing import write_text
 
 FORMAT = 1  # see docs/optimize.md
+RECORD_FILE = "optimize.json"
 SPLITS_FILE = "splits.json"
 WRITTEN_FILE = "written.json"
 STEPS_FILE = "steps.json"

@@ -39,6 +39,8 @@ class Lineup:
         self.rows = self._deal(rows)
         if plan.job.start and plan.enters_the_start:
             self._enter(plan.job.start)
+        for team in teams:
+            team.scorer.silence.expect(self.prompts)
         self.stand_ins = self.prompts  # the texts that agents see
         self.quotes: dict[str, list[str]] = {}  # the rows of the worked examples in a prompt
 

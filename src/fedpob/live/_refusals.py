@@ -1,6 +1,8 @@
-"""Count the requests that the provider refuses, list them by row, and stop if they are most."""
+"""Requests that get no answer: those that the provider refuses, and those with empty replies."""
 
 import logging
+from collections import Counter
+from collections.abc import Iterable
 from typing import TypedDict
 
 from fedpob.llm import Question
@@ -19,7 +21,31 @@ class RefusedRow(TypedDict):
     reason: str  # the first that was given
 
 
+class Silence:
+    """Tells a prompt that draws empty replies, and so loses, from a model that gives no others."""
+
+    def __init__(self) -> None:
+        self._prompts: set[str] = set()
+        self._surplus = Counter[str]()  # of a prompt's empty replies over its others
+        self._mute: set[str] = set()
+
+    def expect(self, prompts: Iterable[str]) -> None:
+        self._prompts.update(prompts)
+
+    def add(self, prompt: str, reply: Reply) -> None:
+        self._surplus[prompt] += -1 if reply.text or reply.refusal else 1
+        if self._surplus[prompt] > 0:
+            self._mute.add(prompt)
+        else:
+            self._mute.discard(prompt)
+
+    def may_be_the_prompts_fault(self) -> bool:
+        return len(self._mute) < min(_PROMPTS, len(self._prompts))
+
+
 class Refusals:
+    """Counts them, lists them by row, and stops the run if they are most of its requests."""
+
     def __init__(self) -> None:
         self.met: set[int] = set()
         self.count = 0

@@ -8,18 +8,17 @@ from typing import Any
 
 from fedpob import experiments
 from fedpob._base.writing import all_or_none, naming_a_file_in_use, write_csv, write_text
-from fedpob.live._kept import SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
+from fedpob.live._kept import RECORD_FILE, SPLITS_FILE, STEPS_FILE, WRITTEN_FILE
 from fedpob.live._pool_files import digest, locked, move_aside, note_of, read_note, write_note
 from fedpob.live._records import Result
 from fedpob.live._scoring import Outcome
 from fedpob.live._team import LiveTeam
 
-_RECORD = "optimize.json"
 BEST_FILE = "best.txt"
 _REPORT = "report.txt"
 _SCORED = "scored.csv"
 _RESULTS = (BEST_FILE, _REPORT, _SCORED)  # of each team
-_OUTPUTS = (_RECORD, *_RESULTS, SPLITS_FILE, WRITTEN_FILE, STEPS_FILE)
+_OUTPUTS = (RECORD_FILE, *_RESULTS, SPLITS_FILE, WRITTEN_FILE, STEPS_FILE)
 _log = logging.getLogger("fedpob")
 
 
@@ -47,7 +46,7 @@ def save_run(
 ) -> list[Path]:
     """Write each team's result and report, and the record: all of them, or none."""
     folders = [out / team.name for team, _, _ in teams]
-    files = [folder / name for folder in folders for name in _RESULTS] + [out / _RECORD]
+    files = [folder / name for folder in folders for name in _RESULTS] + [out / RECORD_FILE]
     notes = [note_of(folder / BEST_FILE) for folder in folders]
     with locked(out):
         stale = _stale_results(out, folders, inputs)
@@ -56,7 +55,7 @@ def save_run(
                 _save_scored(folder / _SCORED, team, result)
                 write_text(folder / _REPORT, report)
                 _save_best(folder, team, result["winner"]["prompt"])
-            write_text(out / _RECORD, document(record))
+            write_text(out / RECORD_FILE, document(record))
             _retire(stale)
     return files
 
@@ -85,7 +84,7 @@ def _save_best(folder: Path, team: LiveTeam, prompt: str) -> None:
 def _stale_results(out: Path, folders: list[Path], inputs: Sequence[Path | None]) -> list[Path]:
     """The last run's results that this one will not replace, since it has other teams."""
     try:
-        (run,) = json.loads((out / _RECORD).read_bytes())["runs"]
+        (run,) = json.loads((out / RECORD_FILE).read_bytes())["runs"]
         names = [team["name"] for team in run["teams"]] if "teams" in run else [""]
     except (OSError, ValueError, LookupError, TypeError):
         return []

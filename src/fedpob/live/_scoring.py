@@ -19,7 +19,7 @@ from fedpob.live._inputs import (
     progress_bar,
     without_skipped,
 )
-from fedpob.live._refusals import Refusals, RefusedRow
+from fedpob.live._refusals import Refusals, RefusedRow, Silence
 from fedpob.live._requests import TEMPLATE as TEMPLATE
 from fedpob.live._requests import checked_template, notice_unfilled, question
 from fedpob.llm import Question, ask_whole
@@ -27,7 +27,7 @@ from fedpob.store import Reply, Store
 from fedpob.tasks import Example
 
 _ZERO_PROMPTS = 5  # prompts that score nothing before we say so in the middle of a run,
-_ZERO_REPLIES = 20  # if they have given this many replies
+_ZERO_INPUTS = 10  # if they have met this many inputs; a race begins on two, which may be hard
 _CHUNK = 2000  # requests of a table that are built at a time
 _log = logging.getLogger("fedpob")
 
@@ -71,10 +71,12 @@ class Scorer:
         self.role = scoring.role
         self._outcomes: dict[tuple[str, Example, str], Outcome] = {}
         self._refusals = Refusals()
+        self.silence = Silence()
         self.examined: set[str] = set()  # prompts in which to look for no unfilled variable
         self._variables_said = False
         self._zeros: list[Outcome] = []
         self._zero_prompts: set[str] = set()
+        self._zero_inputs: set[str] = set()
         self._zeros_settled = False  # a reply has scored, or we have said that none does
 
     @property
@@ -127,6 +129,7 @@ class Scorer:
         """The score of each prompt (a row) on each example (a column)."""
         if not examples:
             raise ValueError("there are no examples to score on")
+        self.silence.expect(prompts)
         cases = [(prompt, example) for prompt in prompts for example in examples]
         scores: list[float] = []
         for first in range(0, len(cases), _CHUNK):
@@ -144,6 +147,7 @@ class Scorer:
     def _ask(
         self, cases: Sequence[Case], grade: Callable[[int, Reply], None] | None = None
     ) -> list[Reply]:
+        self.silence.expect(prompt for prompt, _ in cases)
         questions = [
             self.request(prompt, example.input)._replace(place=example.place)
             for prompt, example in cases
@@ -152,10 +156,12 @@ class Scorer:
         def watch(i: int, reply: Reply) -> None:
             self._refusals.add(cases[i][0], questions[i], reply)
             self._refusals.check_early()
+            self.silence.add(cases[i][0], reply)
             if grade:
                 grade(i, reply)
 
-        return ask_whole(self.model, questions, self.store, watch=watch)
+        excused = self.silence.may_be_the_prompts_fault
+        return ask_whole(self.model, questions, self.store, watch=watch, excused=excused)
 
     def _grade(self, case: Case, reply: Reply) -> Outcome:
         prompt, example = case
@@ -173,8 +179,9 @@ class Scorer:
             return
         self._zeros.append(outcome)
         self._zero_prompts.add(outcome.prompt)
-        enough = min(_ZERO_REPLIES, _ZERO_PROMPTS * len(self.grader.examples))
-        if len(self._zero_prompts) >= _ZERO_PROMPTS and len(self._zeros) >= enough:
+        self._zero_inputs.add(outcome.example.input)
+        enough = min(_ZERO_INPUTS, len(self.grader.examples))
+        if len(self._zero_prompts) >= _ZERO_PROMPTS and len(self._zero_inputs) >= enough:
             self._explain_zeros()
 
     def _explain_zeros(self) -> None:

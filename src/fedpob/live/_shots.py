@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob import Array
+from fedpob._base import streams
 from fedpob._client.embeddings import unit_rows
 from fedpob.live._job import Job
 from fedpob.live._lineup import Lineup
@@ -77,10 +78,13 @@ class ShotLineup(Lineup):
 
     @cached_property
     def embeddings(self) -> Array:
-        """The plain prompt's, and further columns that say which set follows it, if any."""
+        """The plain prompt's, moved in a direction of its set's own, which all teams draw alike."""
+        U = self._plain.embeddings
+        rng = np.random.default_rng([self.plan.job.seed, streams.SHOT_SETS])
+        directions = unit_rows(rng.standard_normal((SETS, U.shape[1])), SETS)
+        moves = np.vstack([np.zeros(U.shape[1]), _WEIGHT * directions])
         rows, numbers = np.transpose(self._origins)
-        marks = _WEIGHT * np.eye(1 + SETS)[numbers]
-        return unit_rows(np.hstack([self._plain.embeddings[rows], marks]), len(rows))
+        return unit_rows(U[rows] + moves[numbers], len(rows))
 
 
 def sets_of(team: LiveTeam, job: Job) -> list[Shots]:

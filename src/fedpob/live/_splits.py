@@ -2,13 +2,14 @@
 
 A first run cuts one shuffle of the inputs: the test from its head, the validation set after that,
 and the demonstrations from its tail. A later run in the same folder leaves each input where it
-was, whatever rows were added, deleted or moved. docs/optimize.md describes the file.
+was, whatever rows or teams were added, deleted or moved. docs/optimize.md describes the file.
 """
 
 import hashlib
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob._base.checks import check_integer
-from fedpob.live._kept import SPLITS_FILE, read_kept, write_kept
+from fedpob.live._kept import RECORD_FILE, SPLITS_FILE, read_kept, write_kept
 from fedpob.tasks import Example
 
 _SHUFFLE_STREAM = 8
@@ -45,6 +46,12 @@ class _Division:
         """The inputs that may have shaped a prompt, and so can never test one."""
         return {*self.demonstrations, *self.validation}
 
+    def only(self, keys: set[str]) -> "_Division":
+        """A copy that knows no other inputs, since those may be another team's."""
+        parts = (self.rows, self.shuffled, self.demonstrations, self.validation, self.test)
+        kept = [[key for key in part if key in keys] for part in parts]
+        return _Division(self.seed, self.validation_size, *kept)
+
 
 def split(
     examples: list[Example],
@@ -54,15 +61,18 @@ def split(
     demonstrate: bool,
     folder: Path | None = None,
     save: bool = True,
+    neighbours: Sequence[Path] = (),
 ) -> Splits:
     """Three parts that share no input. A `size` of None validates on all that the others leave.
 
     With a `folder`, the division that is kept there stands, and the new one is kept if `save`.
+    `neighbours` are the folders that these examples may have had in a run with other teams.
     """
     if size is not None:
         check_integer("the validation size", size, 1)
     divisions = _read(folder)
-    deal = _Deal(_division_for(examples, seed, divisions), examples)
+    others = _read_neighbours(neighbours)
+    deal = _Deal(_division_for(examples, seed, divisions, others), examples)
     shown = deal.demonstrations() if demonstrate else []
     held = deal.test(shown) if test is None else []
     validation = deal.validation(size, taken={*shown, *held})
@@ -71,7 +81,7 @@ def split(
         deal.examples_of(validation)[:size],
         deal.examples_of(held) if test is None else _unseen(test, examples),
     )
-    if spoiled := _count_used(splits.test, divisions):
+    if spoiled := _count_used(splits.test, divisions + others):
         _log.warning(
             "an earlier run in %s wrote or chose prompts with %d of these test inputs, so the test "
             "flatters any prompt that you took from it",
@@ -88,7 +98,8 @@ def kept_demonstrations(
 ) -> list[Example]:
     """The rows from which to write a pool. No later run in `out` tests on them."""
     divisions = _read(out)
-    deal = _Deal(_division_for(examples, seed, divisions), examples)
+    others = _read_neighbours(team_folders(out))
+    deal = _Deal(_division_for(examples, seed, divisions, others), examples)
     shown = deal.examples_of(deal.demonstrations())
     if save:
         _write(out, divisions)
@@ -97,15 +108,21 @@ def kept_demonstrations(
 
 def count_used(examples: Sequence[Example], folder: Path) -> int:
     """How many of the examples a run in this folder wrote or chose prompts with."""
-    return _count_used(examples, _read(folder))
+    return _count_used(examples, _read_with_teams(folder))
 
 
 def held_out(examples: Sequence[Example], folder: Path) -> list[Example]:
     """The examples that runs in this folder tested on, and used for nothing else."""
-    divisions = _read(folder)
+    divisions = _read_with_teams(folder)
     held = {key for division in divisions for key in division.test}
     held = held.difference(*(division.used() for division in divisions))
     return [e for e in examples if _key(e) in held]
+
+
+def team_folders(out: Path) -> list[Path]:
+    """Those of every run in `out` so far. A folder with a record is another run's `out`."""
+    folders = sorted(path.parent for path in out.glob(f"*/{SPLITS_FILE}"))
+    return [folder for folder in folders if not (folder / RECORD_FILE).exists()]
 
 
 class _Deal:
@@ -200,17 +217,24 @@ def _key(example: Example) -> str:
     return hashlib.sha256(text).hexdigest()[:16]
 
 
-def _division_for(examples: list[Example], seed: int, divisions: list[_Division]) -> _Division:
-    """The division of this seed that knows most of these inputs, or else a new one."""
+def _division_for(
+    examples: list[Example], seed: int, divisions: list[_Division], others: list[_Division]
+) -> _Division:
+    """The division of this seed that knows most of these inputs. It is put among `divisions`."""
     if not examples:
         raise ValueError("there are no examples")
     seed = check_integer("seed", seed, 0)
     keys = {_key(e) for e in examples}
-    related = [d for d in divisions if d.seed == seed and not keys.isdisjoint(d.shuffled)]
-    if related:
-        return max(related, key=lambda d: len(keys.intersection(d.shuffled)))
-    divisions.append(_Division(seed))
-    return divisions[-1]
+
+    def known(division: _Division) -> int:
+        return len(keys.intersection(division.shuffled)) if division.seed == seed else 0
+
+    # Of equals, `max` takes the first: a new one if none knows any, and else the folder's own.
+    best = max([_Division(seed), *divisions, *others], key=known)
+    if not any(best is own for own in divisions):
+        best = best.only(keys)
+        divisions.append(best)
+    return best
 
 
 def _unseen(test: list[Example], examples: list[Example]) -> list[Example]:
@@ -230,6 +254,18 @@ def _read(folder: Path | None) -> list[_Division]:
     if folder is None:
         return []
     return read_kept(folder / SPLITS_FILE, _Division)
+
+
+def _read_neighbours(folders: Sequence[Path]) -> list[_Division]:
+    divisions = []
+    for folder in folders:
+        with suppress(ValueError, OSError):  # a file of that name need not be ours
+            divisions += _read(folder)
+    return divisions
+
+
+def _read_with_teams(out: Path) -> list[_Division]:
+    return _read(out) + _read_neighbours(team_folders(out))
 
 
 def _write(folder: Path, divisions: list[_Division]) -> None:

@@ -12,7 +12,7 @@ from fedpob.live._grading import Grader
 from fedpob.live._inputs import skipped_inputs
 from fedpob.live._job import Plan, TeamData
 from fedpob.live._scoring import Scorer
-from fedpob.live._splits import Splits, split
+from fedpob.live._splits import Splits, split, team_folders
 from fedpob.llm import Model
 from fedpob.store import Store
 from fedpob.tasks import Example
@@ -123,7 +123,17 @@ def _split(plan: Plan, data: TeamData) -> Splits:
         demonstrate = False
         test = test or []
     folder = folder_of(plan, data)
-    return split(data.examples, test, size, job.seed, demonstrate, folder, save=not job.dry_run)
+    save = not job.dry_run
+    return split(data.examples, test, size, job.seed, demonstrate, folder, save, _former(plan))
+
+
+def _former(plan: Plan) -> list[Path]:
+    """The folders that earlier runs gave their teams, and that this run gives to none."""
+    if plan.job.out is None:
+        return []
+    out = Path(plan.job.out)
+    taken = [folder_of(plan, data) for data in plan.teams]
+    return [folder for folder in (out, *team_folders(out)) if folder not in taken]
 
 
 def _advise(team: LiveTeam, examples: Sequence[Example]) -> None:
