@@ -39,6 +39,7 @@ def save(name, *docs):
         ("cp1251", "да", "нет"),
         ("cp932", "はい", "いいえ"),
         ("cp949", "예", "네"),
+        ("big5", "是", "否"),
         ("big5", "正面評價", "負面評價"),
     ],
 )
@@ -88,6 +89,7 @@ PAIR = {"question": "Q?", "answer": "a"}
         ([[{"story": "P.", "questions": [PAIR]}]], "P.\n\nQ?"),
         ([[{"label": "easy", "cases": [{"text": "Q?", "class": "a"}]}]], "Q?"),
         ([{"passage": "P.", "qas": [PAIR]}, {"passage": "R.", "qas": [PAIR]}], "P.\n\nQ?"),
+        ([{"meta": {"n": 2}, "sets": {"a": {"id1": PAIR, "id2": PAIR}}}], "Q?"),
         ([[{"data": {"text": "Q?"}, "label": "a"}]], "Q?"),
         ([{"groups": [{"label": "a", "items": [{"text": "Q?"}]}]}], "Q?"),
     ],
@@ -124,6 +126,8 @@ def test_a_path_filters_and_renames_and_numbers_stay_as_written(path, expected):
         '{"m": {"q": "r"}, "gold": 1.50, "level": 2}',
     ]
     Path("a.jsonl").write_text("\n".join(lines))
+    with pytest.raises(ValueError, match="--records reaches nested fields"):
+        read("a.jsonl")
     assert read("a.jsonl", records=path) == expected
 
 

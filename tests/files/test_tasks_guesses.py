@@ -31,6 +31,7 @@ def read(tmp_path):
         [{"question": "q", "answer": None, "label": "a"}],
         [{"question": "q", "answers": [], "gold_label": "a"}],
         [{"input": None, "question": "q", "answer": "a"}],
+        [{"question": "q", "answer": float("nan"), "label": "a"}],
         "text,output,expected\nq,,a\n",
     ],
     ids=str,
@@ -65,6 +66,7 @@ VOTES = [("good", "good good bad"), ("bad", "bad good bad"), ("bad", "bad bad ba
         lambda label, votes: {"label": label, **{f"label{i}": v for i, v in enumerate(votes)}},
         lambda label, votes: {"answer": label, **{f"answer_{i}": v for i, v in enumerate(votes)}},
         lambda label, votes: {"gold_label": label, "label1": votes[0], "label2": votes[2]},
+        lambda label, votes: {"label": label, "label_1": label, "label_2": "other"},
         lambda label, votes: {"labels": votes, "label": label},
     ],
 )
@@ -86,7 +88,18 @@ def test_wordings_of_one_answer_are_not_votes(read):
 
 @pytest.mark.parametrize(
     "answer",
-    [["A", "C"], [2, 0], ["cat", "eel"], "AC", "C, A", "A、C", '["A", "C"]', "0,2"],
+    [
+        ["A", "C"],
+        [2, 0],
+        ["cat", "eel"],
+        "AC",
+        "C, A",
+        "A、C",
+        '["A", "C"]',
+        "0,2",
+        [1, 0, 1],
+        [True, False, True],
+    ],
     ids=str,
 )
 def test_several_options_are_one_answer(read, answer):
@@ -97,6 +110,8 @@ def test_lists_of_letters_select_among_options_in_the_input(read, caplog):
     records = [{"input": "q", "answers": ["C", "A"]}, {"input": "r", "answers": ["B"]}]
     assert read(records) == [("q", "A, C"), ("r", "B")]
     assert "must select them all" in caplog.text
+    assert read("input,answer\nq,\"['C', 'A']\"\nr,['B']\n") == [("q", "A, C"), ("r", "B")]
+    assert read("input,options,answers\nPets?,cat|dog|eel,A;C\n") == [(ASKED, "(A), (C)")]
 
 
 def test_a_list_of_questions_has_an_answer_for_each(read):
@@ -164,6 +179,7 @@ def test_options_that_are_only_letters_get_no_more(read, fields):
         ("Antworten", ["groß; riesig"], 2),
         ("answer", ["big; large"], 1),
         ("answers", ["(1; 2)"], 1),
+        ("answers", ["|x - 1|"], 1),
         ("outputs", ["x = 1; y = 2;"], 1),
         ("answers", ["a; b", "c | d"], 1),
         ("responses", ["It had rained all day; so we stayed in.", "Yes.", "No."], 1),
@@ -190,3 +206,7 @@ def test_semicolons_part_answers_under_a_plural_heading(read, heading, cells, fi
 def test_headings_in_other_languages(read, caplog, header):
     assert read(f"{header}\nq1,Pets?,cat,dog,eel,B\n") == [(ASKED, "(B)")]
     assert not caplog.text
+
+
+def test_options_under_cyrillic_letters(read):
+    assert read("Вопрос;А;Б;В;Ответ\nPets?;cat;dog;eel;В\n") == [(ASKED, "(C)")]

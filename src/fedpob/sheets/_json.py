@@ -117,6 +117,11 @@ def _advise(sheet: Sheet, doc: Any, is_record: Callable[[Record], bool]) -> None
     if sheet.advice and not sheet.keyed and isinstance(doc, dict):
         sheet.keyed = True
         sheet.rows = [Row("keys", list(doc))]
+    first = doc[0] if isinstance(doc, list) and doc else doc
+    has_objects = isinstance(first, dict) and any(isinstance(v, dict) for v in first.values())
+    if has_objects and not sheet.advice:
+        example = shell_word("[].{input: a.b, answer: c.d}")
+        sheet.advice = f"; --records reaches nested fields, as in {example}"
 
 
 def json_values(path: Path, text: str) -> Items:

@@ -39,6 +39,8 @@ def paths_to(is_record: Callable[[Record], bool], value: Any, path: str = "") ->
         yield from paths_to(is_record, value[0], f"{path}[]")
     elif isinstance(value, dict) and path and is_record(value):
         yield path
+    elif isinstance(value, dict) and len(value) > 1 and _all_records(is_record, value):
+        yield f"{path}.*" if path else "*"
     elif isinstance(value, dict):
         outer = _plain_fields(value)
         for name, inner in value.items():
@@ -46,6 +48,10 @@ def paths_to(is_record: Callable[[Record], bool], value: Any, path: str = "") ->
                 name = json.dumps(name, ensure_ascii=False)
             step = f"{path}.{name}" if path else name
             yield from paths_to(lambda record: is_record(outer | record), inner, step)
+
+
+def _all_records(is_record: Callable[[Record], bool], keyed: Record) -> bool:
+    return all(isinstance(value, dict) and is_record(value) for value in keyed.values())
 
 
 def _plain_fields(record: Record) -> Record:

@@ -11,6 +11,7 @@ from fedpob import sheets
 from fedpob.sheets._sheet import check_limit, notice
 
 _WINDOWS = "cp1252"
+_IN_NO_WORD = "ƒ¤¦¨¬¯¸".encode(_WINDOWS)
 _NAME_IT = (
     "--encoding gbk reads Chinese, and likewise big5, cp932 (Japanese), cp949 (Korean) "
     "or cp1251 (Russian)"
@@ -73,8 +74,12 @@ def _is_western(data: bytes) -> bool:
     if not data.decode("utf-8", "ignore").isascii() or re.search(rb"[\x80-\xff]{4}|\0", data):
         return False
     words = [word for word in re.findall(rb"[A-Za-z\x80-\xff]+", data) if not word.isascii()]
-    foreign = [word for word in words if min(word) > 0x7F and len(set(word)) > 1]
-    return 2 * len(foreign) < len(words)
+    return 2 * sum(map(_is_foreign, words)) < len(words)
+
+
+def _is_foreign(word: bytes) -> bool:
+    has_no_plain_letter = min(word) > 0x7F and len(set(word)) > 1
+    return has_no_plain_letter or any(sign in word for sign in _IN_NO_WORD)
 
 
 def _where(path: Path, data: bytes) -> str:

@@ -63,13 +63,13 @@ def raters_votes(sheet: Sheet, found: list[int]) -> list[int]:
     if not voters or not labels:
         return []
     votes = [_texts(sheet, row, voters, False) for row in sheet.rows]
-    if not often_repeat(votes):
-        return []
-    decided = [set(_texts(sheet, row, labels[:1], False)) for row in sheet.rows]
-    rows = list(zip(map(set, votes), decided, strict=True))
-    rows_with = Counter(text for cast, label in rows for text in cast | label)
-    against = [rows_with[text] > 1 for cast, label in rows for text in cast - label]
-    return voters if 2 * sum(against) >= len(against) else []
+    decided = [_texts(sheet, row, labels[:1], False) for row in sheet.rows]
+    rows = list(zip(votes, decided, strict=True))
+    if all(re.search(r"label\w*\d$", key(sheet.columns[i])) for i in voters):  # surely classes
+        return voters if often_repeat([cast + label for cast, label in rows]) else []
+    rows_with = Counter(text for cast, label in rows for text in {*cast, *label})
+    against = [rows_with[text] > 1 for cast, label in rows for text in set(cast) - set(label)]
+    return voters if often_repeat(votes) and 2 * sum(against) >= len(against) else []
 
 
 def _is_one_of_several(sheet: Sheet, column: int) -> bool:
@@ -86,9 +86,15 @@ def holds_lists(sheet: Sheet, columns: list[int]) -> bool:
 
 def as_letter_sets(answers: list[Answers]) -> list[Answers]:
     """Lists of nothing but letters name options too, which the inputs must hold."""
-    if not all(_LETTER.fullmatch(answer) for given in answers for answer in given):
+    sets = [[str(item) for answer in given for item in _items(answer)] for given in answers]
+    if not all(_LETTER.fullmatch(item) for items in sets for item in items):
         return answers
-    return [(", ".join(sorted(given)),) if given else () for given in answers]
+    return [(", ".join(sorted(items)),) if items else () for items in sets]
+
+
+def _items(answer: str) -> list[Any]:
+    listed = parsed(answer)
+    return listed if isinstance(listed, list) else [answer]
 
 
 def best_family(sheet: Sheet, found: list[int]) -> list[int]:
@@ -97,9 +103,12 @@ def best_family(sheet: Sheet, found: list[int]) -> list[int]:
     return sorted(i for i in found if stems[i] == stems[found[0]])
 
 
+def as_written(sheet: Sheet, columns: list[int], as_json: bool = False) -> list[Answers]:
+    return [tuple(dict.fromkeys(_texts(sheet, row, columns, as_json))) for row in sheet.rows]
+
+
 def read_answers(sheet: Sheet, columns: list[int], metric: object) -> list[Answers]:
-    texts = [_texts(sheet, row, columns, metric == "json") for row in sheet.rows]
-    answers = [tuple(dict.fromkeys(row)) for row in texts]
+    answers = as_written(sheet, columns, metric == "json")
     if metric == "json" or sheet.published:
         return answers
     if _has_semicolon_lists(sheet, columns[0]):
@@ -155,6 +164,8 @@ def _has_semicolon_lists(sheet: Sheet, column: int) -> bool:
     lists = [cell for cell in cells if _SEMICOLON.search(cell)]
     code = [cell for cell in lists if cell.rstrip().endswith((";", "}")) or "\n" in cell]
     parts = [part for cell in lists for part in _SEMICOLON.split(cell)]
+    if all(_LETTER.fullmatch(part.strip()) for part in parts):  # "A; C" selects two options
+        return False
     are_short = all(len(part.split()) < 5 and len(part) < 40 for part in parts)
     return 2 * len(code) < len(lists) and (are_short or 2 * len(lists) >= len(cells))
 
@@ -187,7 +198,9 @@ def _alternatives(cell: Any, plural: bool, as_json: bool) -> list[Any]:
         return [cell]
     if plural and isinstance(cell, str):
         listed = parsed(cell)
-        return listed if isinstance(listed, list) else cell.split("|")
+        if isinstance(listed, list):
+            return listed
+        return [cell] if cell.startswith("|") else cell.split("|")  # |x - 1| is one answer
     if _is_flat_list(cell) or (plural and isinstance(cell, list)):
         return list(cell)
     return [cell]

@@ -106,7 +106,8 @@ def take_as_list(sheet: Sheet, column: str) -> bool:
 
 
 def is_empty(sheet: Sheet, column: int) -> bool:
-    return not any(is_filled(cell) and cell != [] for cell in sheet.column(column))
+    cells = (str(cell).strip().casefold() for cell in sheet.column(column))
+    return all(cell in ("", "none", "null", "nan", "n/a", "[]") for cell in cells)
 
 
 def texts_of(sheet: Sheet, column: int, role: str) -> list[str]:

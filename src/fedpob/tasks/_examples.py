@@ -21,7 +21,7 @@ from fedpob.tasks._columns import (
     likely_header,
     take_as_list,
 )
-from fedpob.tasks._options import Answers, Options, as_letters, find_options, names_options
+from fedpob.tasks._options import Answers, Options, as_letters, find_options, names_options, unmask
 from fedpob.tasks._published import EXAMPLE_LAYOUTS
 from fedpob.tasks._summaries import is_summary
 
@@ -213,7 +213,7 @@ def _options(
         # "answer1, answer2" may all be right, and "A, B" may be anything: the answers must tell.
         if not rest or (rest != found and key(sheet.columns[rest[0]]) in _answers.MODEL_WROTE):
             return None, found
-        if not names_options(options, _answers.read_answers(sheet, rest[:1], "f1")):
+        if not names_options(options, _answers.as_written(sheet, rest[:1])):
             return None, found
     shown_by_user = [i for i in options.columns if i in sent]
     if len(options.columns) > 1 and shown_by_user:
@@ -231,6 +231,8 @@ def _read_answers(
         return options, [()] * len(sheet.rows)
     _answers.explain_columns(sheet, found)
     family = _answers.best_family(sheet, found)
+    if options:
+        unmask(sheet, options, family[0])
     answers = _answers.read_answers(sheet, family, metric)
     are_lists = metric != "json" and _answers.holds_lists(sheet, family)
     if options and any(answers):

@@ -17,7 +17,7 @@ Answers = tuple[str, ...]
 _LISTS = usual("options")
 _STEMS = "|".join(usual("option"))
 _ONE_OF_SEVERAL = (  # "option B", and "B选项"
-    re.compile(rf"(?P<stem>{_STEMS}|)(?P<mark>\d\d?|[a-j])"),
+    re.compile(rf"(?P<stem>{_STEMS}|)(?P<mark>\d\d?|[a-j]|[а-е])"),
     re.compile(rf"(?P<mark>[a-j])(?P<stem>{'|'.join(_LISTS)})"),
 )
 _DOUBTFUL_STEMS = ("", "op", *usual("answer"))
@@ -78,11 +78,26 @@ def _in_several_columns(sheet: Sheet, taken: list[int]) -> Options | None:
         columns = [family[mark] for mark in marks]
         capitals = all(sheet.columns[i].isupper() for i in columns)
         is_named = bool(stem) or capitals or len(marks) > 2
-        if is_named and marks[:2] in (["0", "1"], ["1", "2"], ["a", "b"]):
+        if is_named and marks[:2] in (["0", "1"], ["1", "2"], ["a", "b"], ["а", "б"]):
             rows = [_spread(sheet, row, columns) for row in sheet.rows]
+            if marks[0] == "а":  # the answers are in Cyrillic letters too
+                rows = [_relabelled(offered, marks) for offered in rows]
             doubtful = stem in _DOUBTFUL_STEMS
             return Options(columns, rows, from_zero=marks[0] == "0", doubtful=doubtful)
     return None
+
+
+def unmask(sheet: Sheet, options: Options, column: int) -> None:
+    """Answers such as [1, 0, 1] mark the right options, and are no indices."""
+    masks = [parsed(cell) for cell in sheet.column(column)]
+    for mask, offered in zip(masks, options.rows, strict=True):
+        if not isinstance(mask, list) or len(mask) != len(offered):
+            return
+        if not all(mark in ("0", "1", False, True) for mark in mask):
+            return
+    for row, mask, offered in zip(sheet.rows, masks, options.rows, strict=True):
+        marked = zip(offered, mask, strict=True)
+        row.cells[column] = [option.text for option, mark in marked if mark in ("1", True)]
 
 
 def often_repeat(rows: list[list[str]]) -> bool:
@@ -213,6 +228,10 @@ def _spread(sheet: Sheet, row: Row, columns: list[int]) -> list[Option]:
     while cells and not is_filled(cells[-1]):
         cells.pop()
     return _in_order([whole_text(sheet, row, cell) for cell in cells])
+
+
+def _relabelled(offered: list[Option], labels: list[str]) -> list[Option]:
+    return [Option(label, option.text) for label, option in zip(labels, offered, strict=False)]
 
 
 def _in_order(texts: list[str]) -> list[Option]:

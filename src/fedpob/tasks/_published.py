@@ -90,7 +90,7 @@ def _example(record: Record) -> Record:
             return {**_without(record, "mc1_targets"), **_scored(scores)}
         case {"answers": {"text": list(texts), "answer_start": _}}:  # SQuAD
             return {**record, "answers": texts}
-        case {"answers": [{"text": _, "answer_start": _}, *_] as spans}:
+        case {"answers": [{"text": _, **rest}, *_] as spans} if "answer_start" in rest or not rest:
             return {**record, "answers": [span["text"] for span in spans if _has_text(span)]}
         case {"answer": {"value": value, "aliases": list(aliases)}}:  # TriviaQA
             return {**_without(record, "answer"), "answers": [value, *aliases]}
