@@ -21,7 +21,8 @@ from fedpob.tasks._columns import (
     likely_header,
     take_as_list,
 )
-from fedpob.tasks._options import Answers, Options, as_letters, find_options, names_options, unmask
+from fedpob.tasks._letters import as_letters, names_options, unmask
+from fedpob.tasks._options import Answers, Options, find_options
 from fedpob.tasks._published import EXAMPLE_LAYOUTS
 from fedpob.tasks._summaries import is_summary
 
