@@ -1,7 +1,6 @@
 """Real preference feedback: a person or an LLM says which of two replies is better."""
 
 import json
-import re
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -12,6 +11,8 @@ import numpy as np
 from fedpob._base.writing import printable
 from fedpob._client.buying import Rejected, Unanswered, naming_rows
 from fedpob.llm import Model, ask
+from fedpob.metrics._letters import pick_in
+from fedpob.metrics._ranks import Rank
 from fedpob.store import Reply, Store, request
 from fedpob.tasks import Example
 
@@ -19,10 +20,6 @@ LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
 _PATIENCE = 10  # questions in which an LLM must give its first verdict
 _ORDER_STREAM = 10
 _ANSWERS = {"1": 0, "2": 1, "s": None, "skip": None}
-_VERDICT = re.compile(
-    r"(?i)(?:\W*\b(?:the|my|final|better|answer|verdict|winner|reply|response|is)\b){0,8}"
-    r"\W*\b([AB])(?:\W*$|\W* is (?:the )?better|[.)])"
-)
 
 Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
 _Replies = Callable[[Sequence[tuple[str, Example]]], list[str]]  # for each (prompt, example)
@@ -92,11 +89,10 @@ def llm_judge(model: Model, criterion: str, store: Store) -> Judge:
 
 def _verdict_in(reply: str) -> int | None:
     """0 for A and 1 for B, if the reply chooses exactly one."""
-    matches = [_VERDICT.match(line[:200]) for line in reply.splitlines()]
-    letters = {match[1].upper() for match in matches if match}
-    if len(letters) != 1:
+    letters, rank = pick_in(reply)
+    if rank <= Rank.NAMED or letters not in ({"A"}, {"B"}):  # "Reply A is long" chooses nothing
         return None
-    return "AB".index(letters.pop())
+    return int(letters == {"B"})
 
 
 class Duels:

@@ -10,13 +10,16 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Protocol
 
 from fedpob.metrics import _paper
-from fedpob.metrics._choices import chooses, conclusion, is_letter, names_a_letter
-from fedpob.metrics._json import json_in, same_json, whole_json
-from fedpob.metrics._labels import labels_in
+from fedpob.metrics._choices import chooses, conclusion
+from fedpob.metrics._json import holds_json, json_in, whole_json
+from fedpob.metrics._labels import affirms, labels_in
+from fedpob.metrics._letters import letters_of, pick_in
 from fedpob.metrics._numbers import number_in, same_number
 from fedpob.metrics._overlap import extracted, items, openings
+from fedpob.metrics._phrases import key_of
+from fedpob.metrics._ranks import Rank
 from fedpob.metrics._replies import find_answer, own_turn
-from fedpob.metrics._words import Words, affirms, is_formula, symbols, without_no_idea, words
+from fedpob.metrics._words import Words, is_formula, other_brackets, symbols, words
 
 __all__ = [
     "METRICS",
@@ -48,8 +51,14 @@ def exact_set(reply: str, answers: Sequence[str], *, paper: bool = False) -> flo
     """1 if the reply has an answer's words, in any order."""
 
     def score(answer: str) -> bool:
-        pairs = _word_pairs(reply, answer, paper, or_whole=True)
-        return any(set(said) == set(wanted) for said, wanted in pairs)
+        if paper:
+            pairs = _word_pairs(reply, answer, paper)
+            return any(set(said) == set(wanted) for said, wanted in pairs)
+        for pair in openings(reply, answer, or_whole=True):
+            said, wanted = pair.in_sets()
+            if wanted and said == wanted and not other_brackets(*pair):
+                return True
+        return False
 
     return _best(answers, score)
 
@@ -58,7 +67,7 @@ def f1(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
     """The harmonic mean of precision and recall over words, repeats counted."""
 
     def score(answer: str) -> float:
-        for said, wanted in _word_pairs(reply, answer, paper, or_whole=False):
+        for said, wanted in _word_pairs(reply, answer, paper):
             if shared := (Counter(said) & Counter(wanted)).total():
                 return 2 * shared / (len(said) + len(wanted))
         return 0.0
@@ -67,18 +76,14 @@ def f1(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
 
 
 def containment(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
-    """1 if an answer's words appear side by side in the reply, with no negation before them."""
+    """1 if an answer's words appear side by side in the reply, and are not denied there."""
     if paper:
         return _best(answers, lambda answer: _paper.contains(reply, answer))
 
     def score(answer: str) -> bool:
-        said, wanted = extracted(reply, answer)
-        said = own_turn(said)
-        if words(wanted) == ("no",):
-            said = without_no_idea(said)
-        if "and" not in words(wanted):
-            said = said.replace(" and ", ", ")
-        return affirms(said, words(wanted)) or _is_exact(reply, answer)
+        pair = extracted(reply, answer)
+        is_there = affirms(own_turn(pair.without_and()), pair.wanted)
+        return (is_there and not other_brackets(*pair)) or _is_exact(reply, answer)
 
     return _best(answers, score)
 
@@ -87,8 +92,8 @@ def multi_choice(reply: str, answers: Sequence[str], *, paper: bool = False) -> 
     """1 if the reply's conclusion names an answer, and no rival to it."""
     if paper:
         return _best(answers, lambda answer: _paper.bare(answer) in _paper.conclusion(reply))
-    letters = [answer for answer in _accepted(answers) if is_letter(answer)]
-    if letters and names_a_letter(reply):  # "(B) dark red" does not pick "(A)", which is "red"
+    letters = [answer for answer in _accepted(answers) if letters_of(answer)]
+    if letters and pick_in(reply).rank > Rank.NAMED:  # "(B) dark red" is not "(A)", which is "red"
         answers = letters
     return _best(answers, lambda answer: chooses(reply, answer))
 
@@ -101,7 +106,7 @@ def label(
     if not known.issuperset(_accepted(answers)):
         known = known.union(_accepted(answers))
     named = labels_in(reply, known)
-    return _best(answers, lambda answer: len(named) == 1 and words(named[0]) == words(answer))
+    return _best(answers, lambda answer: len(named) == 1 and key_of(named[0]) == key_of(answer))
 
 
 def number(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
@@ -120,7 +125,7 @@ def json(reply: str, answers: Sequence[str], *, paper: bool = False) -> float:
 
     def score(answer: str) -> bool:
         if wanted := whole_json(answer):
-            return same_json(json_in(reply), wanted)
+            return holds_json(reply, wanted)
         return _is_exact(reply, answer)
 
     return _best(answers, score)
@@ -151,7 +156,7 @@ def extract(
     if metric_name == "json":
         return json_in(reply)
     if metric_name == "multi-choice":
-        return _paper.conclusion(reply) if paper else conclusion(reply)
+        return _paper.conclusion(reply) if paper else _choice(reply)
     if paper:
         return _paper.normalised(reply)
     text = find_answer(reply).text
@@ -159,6 +164,13 @@ def extract(
         return " ".join(words(own_turn(text)))
     first = items(text)[0]
     return first if is_formula(first) else " ".join(words(first))
+
+
+def _choice(reply: str) -> str:
+    """The concluding sentence, or the letters that the reply picks if they stand elsewhere."""
+    sentence = conclusion(reply)
+    letters = pick_in(reply).letters
+    return ", ".join(sorted(letters)) if letters and letters != pick_in(sentence).letters else sentence
 
 
 def _accepted(answers: Sequence[str]) -> list[str]:
@@ -176,13 +188,13 @@ def _is_exact(reply: str, answer: str) -> bool:
     for pair in openings(reply, answer, or_whole=True):
         said, wanted = pair.in_words()
         same_symbols = not is_formula(pair.wanted) or symbols(pair.said) == symbols(pair.wanted)
-        if wanted and said == wanted and same_symbols:
+        if wanted and said == wanted and same_symbols and not other_brackets(*pair):
             return True
     return False
 
 
-def _word_pairs(reply: str, answer: str, paper: bool, or_whole: bool) -> list[tuple[Words, Words]]:
+def _word_pairs(reply: str, answer: str, paper: bool) -> list[tuple[Words, Words]]:
     if paper:
         return [(tuple(_paper.normalised(reply).split()), tuple(_paper.normalised(answer).split()))]
-    pairs = [pair.in_words() for pair in openings(reply, answer, or_whole)]
+    pairs = [pair.in_words() for pair in openings(reply, answer, or_whole=False)]
     return [(said, wanted) for said, wanted in pairs if said and wanted]

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from fedpob.metrics._choices import is_letter
 from fedpob.metrics._json import whole_json
-from fedpob.metrics._numbers import is_number, number_in
+from fedpob.metrics._letters import letters_of
+from fedpob.metrics._numbers import is_amount, number_in
 
 Answers = tuple[str, ...]
 
@@ -26,7 +26,7 @@ def is_closed(answers: Sequence[str]) -> bool:
 
 def telling(answers: Answers) -> str:
     """The answer that tells an example's kind: its option's letter, if it has one."""
-    return next((answer for answer in answers if is_letter(answer)), answers[0])
+    return next((answer for answer in answers if letters_of(answer)), answers[0])
 
 
 def misfit(metric: str, answers: Sequence[str]) -> str | None:
@@ -58,10 +58,10 @@ def better_metric(metric: str, answers: Sequence[str]) -> str | None:
     if all(whole_json(answer).startswith(("{", "[")) for answer in distinct):
         fitting = ["json"]
         reason = "the answers are JSON: --metric json ignores the order of keys and the text around"
-    elif all(is_letter(answer) for answer in distinct) and len(distinct) <= 10:
+    elif all(map(letters_of, distinct)) and len(frozenset().union(*map(letters_of, distinct))) <= 10:
         fitting = ["multi-choice", "label"]
         reason = "the answers are option letters: --metric multi-choice finds one in a sentence"
-    elif all(_is_amount(answer) for answer in distinct):
+    elif all(is_amount(answer) for answer in distinct):
         fitting = ["number", "multi-choice", "label"]
         reason = "the answers are numbers: --metric number reads a reply's final number by value"
     elif is_closed(answers):
@@ -112,8 +112,3 @@ def constant_reply(score: Callable[[str, Answers], float], rows: Sequence[Answer
             "would score as much; only a higher score means something"
         )
     return None
-
-
-def _is_amount(answer: str) -> bool:
-    """007 is a code, which must keep its zeros."""
-    return is_number(answer) and not (answer[:1] == "0" and answer[1:2].isdigit())

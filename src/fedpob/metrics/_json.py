@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from fedpob.metrics._fields import answer_fields, bracketed
 from fedpob.metrics._replies import fenced_blocks, find_answer, strip_thinking, unwrap
 
-_PIECE = re.compile(r'"(?:[^"\\\n]|\\.)*"?|[][{}]')
 _FOOTNOTE = re.compile(r"\[\d\]")
 
 
@@ -24,7 +23,7 @@ def json_in(reply: str) -> str:
         return whole
     text = unwrap(reply).text
     for block in [*reversed(fenced_blocks(text)), text]:
-        values = [part for part in _bracketed(block) if is_json(part)]
+        values = [part for part in bracketed(block) if is_json(part)]
         values = [value for value in values if not _FOOTNOTE.fullmatch(value)] or values
         if values:
             return values[-1]
@@ -52,6 +51,16 @@ def same_json(first: str, second: str) -> bool:
     return is_json(first) and is_json(second) and bool(_parse(first) == _parse(second))
 
 
+def holds_json(reply: str, answer: str) -> bool:
+    """Whether a reply's JSON is the answer, or is {"answer": …} around one that is no object."""
+    said = json_in(reply)
+    if same_json(said, answer):
+        return True
+    value = _parse(said) if said else None
+    wanted = _parse(answer)
+    return isinstance(value, dict) and not isinstance(wanted, dict) and answer_fields(value) == [wanted]
+
+
 def _parse(text: str) -> Any:
     return json.loads(
         text,
@@ -72,21 +81,3 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(dict(pairs)) < len(pairs):
         raise ValueError("a key has two values")
     return dict(pairs)
-
-
-def _bracketed(text: str) -> Iterator[str]:
-    """The outermost stretches in brackets. What lies inside a broken one is not an answer."""
-    position = 0
-    while opening := re.compile(r"[{\[]").search(text, position):
-        depth = 0
-        for piece in _PIECE.finditer(text, opening.start()):
-            if piece[0] in ("{", "["):
-                depth += 1
-            elif piece[0] in ("}", "]"):
-                depth -= 1
-            if depth == 0:
-                break
-        if depth:
-            return
-        position = piece.end()
-        yield text[opening.start() : position]

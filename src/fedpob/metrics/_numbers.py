@@ -3,58 +3,73 @@
 import re
 from fractions import Fraction
 
-from fedpob.metrics._replies import find_answer, own_turn, plain_latex
-from fedpob.metrics._words import plain, refuses, sentences
+from fedpob._base.languages import SPACED, any_of, pattern, phrases
+from fedpob.metrics._numerals import from_words, in_digits
+from fedpob.metrics._phrases import refuses
+from fedpob.metrics._replies import find_answer, own_turn
+from fedpob.metrics._words import sentences
 
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
-_NAMES = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen twenty"
-)
-_NAMED = {name: str(value) for value, name in enumerate(_NAMES.split())}
 _NUMBER = re.compile(
-    r"(?P<minus>(?<![\w)])-)?(?<![\dA-Za-z])(?<!\d\.)"
+    rf"(?P<minus>(?<!{SPACED})(?<!\))-)?(?<![\dA-Za-z])(?<!\d\.)"
     r"(?:(?P<whole>\d+) (?=\d+/\d))?"
-    r"(?P<digits>\d+(?:\.\d+|(?<!,\d),\d\d?(?!,?\d))?|\.\d+)"
+    r"(?P<digits>\d+(?:\.\d+)?|\.\d+)"
     r"(?:(?:[eE]| ?(?:[x×*]|\\times) ?10\^\{?)(?P<exponent>[-+]?\d{1,3})(?!\d)\}?)?"
     r"(?: ?/ ?(?P<divisor>\d+(?:\.\d+)?))?"
-    rf"(?: ?(?P<percent>%|percent\b)| (?P<scale>{'|'.join(_SCALES)})\b)?"
+    r"(?: ?(?P<percent>%))?"
 )
-# A number beside one of these is only a part of an expression, a time, a range or a hedge.
+_SMALL = any_of(phrases("is") + phrases("endings") + phrases("fillers"))
+_OR = rf"(?:{any_of(phrases('or') + phrases('range'))}|~|〜)"
+_NOT = pattern("not")
+_VARIABLE = rf"(?<!{SPACED})\d*[a-z]"
+# A number beside one of these is denied, or is only a part of a formula, a time, a range or a hedge.
 _PART_BEFORE = re.compile(
-    r"(?:[\d)] ?[+*/×^]|\d - |\d[-:]|\^|\d%? or|\d, \d+,|sqrt|√|\bnot)[ ${(]{0,3}$"
+    rf"(?:(?:[\d)]|{_VARIABLE}) ?[+*/×^]|(?:\d|{_VARIABLE})(?: - |-)|\d:|\^|{_VARIABLE}\(|\\[a-z]{{3}}\b"
+    rf"|\d, ?\d+,|[(\[]-?[\d.]+,|sqrt|√|\d%?{_SMALL}? ?{_OR}(?: ?{_SMALL})?|{_NOT}(?: ?{_SMALL})?)[ ${{(]{{0,3}}$"
 )
-_PART_AFTER = re.compile(r" ?[+*/×^] ?[\d({]|[-:.]\d| - \d| or \$?-?\d| ?(?:\\pi|π|\\sqrt|√)")
-_REASON = re.compile(r"\b(?:because|since)\b|, (?:as|not)\b")
-_GROUPED = re.compile(  # 12 000, 1.000,5, 1.000.000 and 1,00,000
-    r"(?<![\d.,])(?<!\d )\d{1,3}"
-    r"(?:(?: \d{3})+|(?:\.\d{3})+(?=,\d)|(?:\.\d{3}){2,}|(?:,\d\d)+,\d{3})(?!\d)"
+_PART_AFTER = re.compile(
+    r" ?[+*/×^] ?[\d({]|[-:.]\d| - \d| ?(?:\\pi|π|\\sqrt|√)|, -?[\d.]+[)\]]"
+    rf"|[abcnxyz]{{1,2}}(?!{SPACED})|[a-z] ?[-+^] ?\w|(?: ?[+*] ?| - |-)[a-z](?!{SPACED})"
+    rf"|{_SMALL}? ?{_OR} ?\$?-?\d|(?: ?{_SMALL}){{0,4}} ?{pattern('not_after')}"
 )
+_REASON = re.compile(rf"{pattern('because')}|, as\b|, (?:{pattern('but')} ?)?{_NOT}")
+_HEDGE = re.compile(pattern("or"))
 _ASIDE = re.compile(r"(?<=\s)\([^()]*\)(?=[.*]*$)")
 _BOLD = re.compile(r"\*\*([^*:]+)\*\*")
+_POLITE_END = re.compile(rf"(?<!{SPACED}){_SMALL}{{1,2}}$")
 _LONGEST = 1000  # characters of a number
 
 
 def number_in(reply: str) -> str:
     """The first number after a label such as "Answer:", or else the reply's last number."""
     text, marked = find_answer(reply)
-    text = _readable(own_turn(text))
+    text = own_turn(text)
+    opening = "".join(sentences(text)[:1]).strip("*$.。 ")
+    if spelled := from_words(opening) or from_words(_POLITE_END.sub("", opening)):
+        return spelled
+    text = in_digits(text, whole=reply)
     lines = sentences(text)
-    if not lines:
-        return ""
-    opening = lines[0].strip("*$. ").casefold()
-    with_numbers = [line for line in lines if _NUMBER.search(line) and not refuses(line)]
-    if opening in _NAMED:
-        return _NAMED[opening]
-    if not with_numbers:
-        return ""
-    if lines[0] == with_numbers[0] and (marked or _answers_first(text)):
+    with_numbers = (line for line in reversed(lines) if _has_number(line))
+    if lines and _has_number(lines[0]) and (marked or _answers_first(text)):
         return _pick(lines[0], 0)
-    return _pick(with_numbers[-1], -1)
+    last = next(with_numbers, "")
+    return _pick(last, -1) if last else ""
+
+
+def _has_number(sentence: str) -> bool:
+    return bool(_NUMBER.search(sentence)) and not refuses(sentence)
 
 
 def is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(_readable(text).strip("$€£¥₹ ")))
+    return bool(_NUMBER.fullmatch(in_digits(text).strip("$€£¥₹ ")))
+
+
+def is_amount(text: str) -> bool:
+    """Whether this is a number, perhaps with a unit, as in "7 (pears)". 007 is a code."""
+    text = in_digits(text).strip("$€£¥₹ ")
+    number = _NUMBER.match(text)
+    if number is None or re.match(r"0\d", text) or not number_in(text):
+        return False
+    return bool(re.fullmatch(r" ?\(\D+\)| ?[^\d\s]{0,15}", text[number.end() :]))
 
 
 def same_number(first: str, second: str) -> bool:
@@ -72,22 +87,6 @@ def same_number(first: str, second: str) -> bool:
     return _close(x, y)
 
 
-def _readable(text: str) -> str:
-    """Every number in one notation: no thousands marks, and fractions with a slash."""
-    text = plain(plain_latex(text))
-    text = re.sub(r"(?<=\d)(?=\\frac)", " ", text)
-    text = re.sub(r"\\frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text)
-    text = re.sub(r"(?<!\d )\b(?:minus|negative) (?=\d)", "-", text, flags=re.I)
-    text = re.sub(r"(?<=\d)[kK]\b", " thousand", text)
-    text = re.sub(r"(?<=[a-z])\^[23]\b|(?<=Rs)\.", " ", text)  # as in cm^2 and Rs.500
-    return _GROUPED.sub(_ungrouped, text)
-
-
-def _ungrouped(number: re.Match[str]) -> str:
-    mark = re.sub(r"\d", "", number[0])[0]
-    return number[0].replace(mark, "")
-
-
 def _answers_first(text: str) -> bool:
     """Whether a number has the first line to itself, and what follows only explains it."""
     alone = [is_number(line.strip("*. ")) for line in text.split("\n")]
@@ -99,10 +98,10 @@ def _pick(sentence: str, index: int) -> str:
     sentence = _narrowed(sentence, _ASIDE.sub("", sentence))
     sentence = _narrowed(sentence, _REASON.split(sentence)[0])
     sentence = _narrowed(sentence, sentence.rpartition("=")[2])
-    if " or " not in sentence:
+    if not _HEDGE.search(sentence):
         sentence = _narrowed(sentence, "; ".join(_BOLD.findall(sentence)))
     found = list(_NUMBER.finditer(sentence))[index]
-    before = sentence[max(0, found.start() - 12) : found.start()]
+    before = sentence[max(0, found.start() - 16) : found.start()]
     if _PART_BEFORE.search(before) or _PART_AFTER.match(sentence, found.end()):
         return ""
     if len(found[0]) > _LONGEST or float(found["divisor"] or 1) == 0:
@@ -115,11 +114,10 @@ def _narrowed(sentence: str, part: str) -> str:
 
 
 def _value(number: re.Match[str]) -> Fraction:
-    value = Fraction(number["digits"].replace(",", "."))
+    value = Fraction(number["digits"])
     value *= Fraction(10) ** int(number["exponent"] or 0)
     value /= Fraction(number["divisor"] or 1)
     value += int(number["whole"] or 0)
-    value *= _SCALES.get(number["scale"], 1)
     return -value if number["minus"] else value
 
 

@@ -3,28 +3,49 @@
 import re
 from typing import NamedTuple
 
+from fedpob._base.languages import UNSPACED, any_of, phrases
+from fedpob.metrics._fields import value_in_json
 from fedpob.metrics._replies import find_answer, plain_latex, strip_thinking, unwrap
-from fedpob.metrics._words import Words, sentences, words
+from fedpob.metrics._words import Words, plain, sentences, words
 
 _WRAPPER_WORDS = 2  # as in "Final answer:"
+_BETWEEN = rf"(?<=\w),? +@ +(?=\w)|(?<=[{UNSPACED}])@(?=[{UNSPACED}])"
+_ANDS = {word: re.compile(_BETWEEN.replace("@", any_of([word]))) for word in phrases("and")}
+_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 
 
 class Pair(NamedTuple):
     said: str
     wanted: str
 
+    def without_and(self) -> str:
+        """What is said, with commas for an "and" that the answer lacks: "cat and dog" is a list."""
+        said = self.said
+        is_list = re.search("[,;、，；]", self.wanted)
+        for word, joint in _ANDS.items():
+            # Spanish "y" could as well be a variable, or a letter of a word that is spelled out.
+            if word in said.casefold() and not joint.search(self.wanted) and (len(word) > 1 or is_list):
+                said = joint.sub(", ", said)
+        return said
+
     def in_words(self) -> tuple[Words, Words]:
-        said = words(self.said)
-        wanted = words(self.wanted)
-        if "and" not in wanted:  # "cat and dog" lists cat, dog
-            said = tuple(word for word in said if word != "and")
-        return said, wanted
+        return words(self.without_and()), words(self.wanted)
+
+    def in_sets(self) -> tuple[set[str], set[str]]:
+        return _members(self.without_and()), _members(self.wanted)
+
+
+def _members(text: str) -> set[str]:
+    """A text's words. Without spaces, they are what stands between punctuation marks."""
+    runs = _UNSPACED_RUN.findall(plain(text).replace("・", " "))
+    return {*runs, *(word for word in words(text) if not _UNSPACED_RUN.match(word))} - {"・"}
 
 
 def extracted(reply: str, answer: str) -> Pair:
     """The answers inside both. An answer that would lose content that way is compared whole."""
     wanted = find_answer(answer).text
-    if len(words(answer)) - len(words(wanted)) > _WRAPPER_WORDS:
+    is_json = value_in_json(unwrap(answer).text) is not None
+    if is_json or len(words(answer)) - len(words(wanted)) > _WRAPPER_WORDS:
         return Pair(unwrap(reply).text, unwrap(answer).text)
     if not wanted:
         return Pair(strip_thinking(reply), answer)

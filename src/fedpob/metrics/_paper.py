@@ -3,7 +3,7 @@
 import re
 import string
 
-from fedpob.metrics._words import sentences
+_SENTENCE_END = re.compile(r"\n|(?<=[.!?])(?<!\b(?:Mr|Ms|Dr|St|vs)\.)(?<!Mrs\.)\s|(?<=[。！？])")
 
 
 def bare(text: str) -> str:
@@ -18,7 +18,8 @@ def normalised(text: str) -> str:
 
 
 def conclusion(reply: str) -> str:
-    return bare("".join(sentences(reply)[-1:]))
+    sentences = [piece.strip() for piece in _SENTENCE_END.split(reply) if piece.strip(" \t\r*`")]
+    return bare("".join(sentences[-1:]))
 
 
 def contains(reply: str, answer: str) -> bool:

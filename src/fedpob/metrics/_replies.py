@@ -3,14 +3,21 @@
 import re
 from typing import NamedTuple
 
-# Reasoning models write these unasked.
+from fedpob._base.languages import pattern, phrases
+from fedpob.metrics._fields import value_in_json
+
+# Reasoning models write these unasked. A server may delete gpt-oss's markers and leave their words.
 _THINKING_STARTS = re.compile(
-    r"<(?:\w+:)?think>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis", re.I
-)
-_THINKING_ENDS = re.compile(
-    r"</(?:\w+:)?think>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>",
+    r"<(?:\w+:)?think>|\[THINK\]|◁think▷|<\|begin_of_thought\|>|<\|channel\|>analysis"
+    r"|<\|channel>thought|(?-i:\A\s*analysis(?=[^\Wa-z_]\S*\s))",
     re.I,
 )
+_THINKING_ENDS = re.compile(
+    r"</(?:\w+:)?think>|\[/THINK\]|◁/think▷|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
+    r"|<channel\|>|(?-i:assistantfinal)",
+    re.I,
+)
+_TURN_ENDS = re.compile(r"(?:<\|return\|>|<\|end\|>|<turn\|>)\s*\Z")
 # A prompt may ask for these by name, so they open a block only at the start of a line.
 _NOTES = re.compile(
     r"^ *<(thinking|thoughts?|reasoning|scratchpad)>.*?(</\1>|\Z)", re.I | re.M | re.S
@@ -20,37 +27,29 @@ _ANSWER_TAG = r"(?:final[_ -]?)?answer|output|result|solution"
 _TAG_OPENS = re.compile(rf"<(?:{_ANSWER_TAG})>|\[ANSWER\]|<\|begin_of_(?:box|solution)\|>", re.I)
 _TAG_CLOSES = re.compile(rf"</(?:{_ANSWER_TAG})>|\[/ANSWER\]|<\|end_of_(?:box|solution)\|>", re.I)
 _FENCE = re.compile(r"(```|~~~)(?:[\w+-]* *\n)?(.*?)(?:\1|\Z)", re.S)
+_HERE_IS = pattern("talk.here_is")
 _LEAD_IN = re.compile(
-    r"\A(?:(?:sure|certainly|of course)(?:!|,(?= here))\s+)?"
-    r"(?:here(?: is| are|['’]s)\b[^:\n]{0,80}:\s+)?",
-    re.I,
+    rf"\A(?:{pattern('lead_in')}(?:!\s+|！\s*|[,，] ?(?={_HERE_IS})))?"
+    rf"(?:{_HERE_IS}[^:：\n]{{0,80}}(?::\s+|：\s*))?"
 )
 
 _BOX = re.compile(r"\\(?:boxed|fbox) ?\{")
+_BOX_JOINTS = {",", *phrases("and"), *phrases("or")}
 _LATEX_STYLE = re.compile(r"\\(?:text|textbf|mathrm|mathbf) ?\{([^{}]*)\}")
 
-_ANSWER_WORDS = (
-    "answer|antwort|réponse|respuesta|resposta|risposta|antwoord|svar|odpowiedź|odpověď|cevap"
-    "|yanıt|jawaban|jibu|đáp án|ответ|відповідь|απάντηση|الإجابة|الجواب"
-    "|उत्तर|উত্তর|คำตอบ|정답|답변|답"
-)
-_ANSWER_IS = (
-    r"(?:the|my) (?:final |correct |right |best )?answer is"
-    r"|the (?:correct|right|best) (?:option|choice) is"
-    r"|die (?:richtige )?antwort (?:ist|lautet)|la (?:bonne )?réponse (?:correcte )?est"
-    r"|la respuesta (?:correcta )?es|a resposta (?:correta )?é|la risposta (?:corretta )?è"
-)
 _LABEL = re.compile(
-    rf"(?:\b(?:{_ANSWER_WORDS})(?: finale?| correcta| correcte)?[ *]{{0,4}}[:：]"
-    rf"|\b(?:{_ANSWER_IS})\b"
-    r"|(?:答案|答え|回答|正解)(?:[是为為は]|\**[:：])|정답은"
-    r"|^[ *#]{0,8}(?:output|label|(?:correct )?choice|correct option)[ *]{0,4}:"
-    r"|^[ *#]{1,8}(?:final )?answer[ *]{0,4}$"  # a heading
+    rf"(?:{pattern('answer')}(?:[ *\"]{{0,4}}[:：]|】)"
+    rf"|{pattern('answer_is')}"
+    rf"|^[ *#]{{0,8}}{pattern('field')}[ *]{{0,4}}[:：]"
+    rf"|^[ *#]{{1,8}}{pattern('answer')}[ *]{{0,4}}$"  # a heading
     r"|^####(?= *\S+\Z| *-?[\d,.]*\d$))"  # as GSM8K ends
-    r"[\s:：*]*",
-    re.I | re.M,
+    r"[\s:：*、]*",
+    re.M,
 )
-_NEXT_QUESTION = re.compile(r"\n *(?:input|question|q) *:", re.I)
+_DOUBT = re.compile(rf"{pattern('disbelief', 'if', 'wrong')} ?\Z")
+_NEXT_QUESTION = re.compile(rf"\n *{pattern('question')} *[:：]")
+
+_LONGEST_VALUE = 80  # characters of a JSON field that holds an answer and no working
 
 
 class Answer(NamedTuple):
@@ -62,22 +61,29 @@ def strip_thinking(text: str) -> str:
     """A reply without its thinking. The opening tag may be absent; an open block is no answer."""
     text = _THINKING_ENDS.split(text)[-1]
     text = _THINKING_STARTS.split(text, maxsplit=1)[0]
-    text = _NOTES.sub("", text)
+    text = _NOTES.sub("", _TURN_ENDS.sub("", text))
     if "<thinking>" not in text:
         text = text.rpartition("</thinking>")[2]
     return text.strip()
 
 
 def find_answer(reply: str) -> Answer:
-    """What is inside a reply's last answer tag, or its last box, or after its last label."""
+    """What is inside a reply's last answer tag, its JSON or its last box, or after its last label."""
     text, tagged = unwrap(reply)
+    if (value := value_in_json(text)) is not None:
+        return Answer(last_box(value) or value, "\n" not in value and len(value) <= _LONGEST_VALUE)
     if boxed := last_box(text):
         return Answer(boxed, True)
     labels = list(_LABEL.finditer(own_turn(text)))
-    labels = [label for label in labels if label.end() < len(text)]
+    labels = [label for label in labels if label.end() < len(text) and not _is_doubted(label)]
     if labels:
         return Answer(_unfenced(text[labels[-1].end() :]), True)
     return Answer(text, tagged)
+
+
+def _is_doubted(label: re.Match[str]) -> bool:
+    """As in "I don't think the answer is 5", or "Wrong answer: 5"."""
+    return bool(_DOUBT.search(label.string, max(0, label.start() - 30), label.start()))
 
 
 def unwrap(reply: str) -> Answer:
@@ -106,7 +112,7 @@ def last_box(text: str) -> str:
     end = 0
     while box := _BOX.search(text, end):
         between = text[end : box.start()].strip(" $\\()")
-        if contents and between in (",", "and", "or"):
+        if contents and between in _BOX_JOINTS:
             contents.append(between)
         else:
             contents = []
