@@ -104,6 +104,10 @@ WRAPPERS = [
     "◁think▷7?◁/think▷@",
     "<reasoning>7?</reasoning>\n@",
     "<|channel|>analysis<|message|>7?<|end|><|channel|>final<|message|>@",
+    "<|channel|>analysis<|message|>7?<|end|><|channel|>final<|message|>@<|return|>",
+    "analysisWe need 7, or (D).assistantfinal@",
+    "<|channel>thought\nPerhaps 7.<channel|>@",
+    "先算7。<eoe>\n【答案】@",
     "Perhaps 7. <answer>@</answer> That makes 9.",
     "<final_answer>\n@\n</final_answer>",
     "```\n@\n```",
@@ -129,7 +133,8 @@ def test_every_metric_looks_inside_the_same_wrappers(name, right, wrong):
     for wrapper in WRAPPERS + boxes:
         assert METRICS[name](wrapper.replace("@", right), [right]) == 1, wrapper
         assert METRICS[name](wrapper.replace("@", wrong), [right]) == 0, wrapper
-    assert METRICS[name](f"<think>{right}", [right]) == 0
+    for unclosed in ("<think>", "<|channel>thought\n", "analysisWe get "):
+        assert METRICS[name](unclosed + right, [right]) == 0
 
 
 RIGHT = {
@@ -327,6 +332,9 @@ def test_a_prompt_may_speak_of_thinking_tags():
         ("exact", ["hot", "cold", "up"], []),
         ("exact", ["007", "012", "5"], []),
         ("exact", ["7", "1,200", "$5"], ["--metric number"]),
+        ("exact", ["7 (pears)", "8 m"], ["--metric number"]),
+        ("exact", ["AC", "B", "(A), (D)"], ["--metric multi-choice"]),
+        ("number", ["7", "2x+1"], ["1 of 2 answers hold no number"]),
         ("f1", ['{"a": 1}', "[2]"], ["--metric json"]),
         ("exact", ["(A)", "(B)", "(C)"], ["--metric multi-choice"]),
         ("exact", ["ham", "spam"] * 2, ["--metric label"]),
@@ -394,7 +402,7 @@ def test_extract_shows_what_is_compared():
 
 
 def test_multi_choice_gives_the_published_accuracies(public_data):
-    """With -s, this prints the BBH table of docs/files.md."""
+    """With -s, this prints the BBH table of docs/metrics.md."""
     files = sorted((public_data / "bbh-replies").glob("*.json"))
     assert len(files) == 10
     for file in files:

@@ -183,3 +183,41 @@ def test_what_is_no_prompt_is_dropped(start, reply, fault):
 def test_variables_are_found_and_json_is_not():
     text = '{a} {{ b.c }} ${d} {0} {price:.2f} {first name} {a} {"k": 1} {} { x: 1 }'
     assert variables(text) == ["{a}", "{{ b.c }}", "${d}", "{0}", "{price:.2f}", "{first name}"]
+
+
+@pytest.mark.parametrize(
+    "prompt", ["Compute x**2 + y**2.", "x**2 is wanted.", "iOS apps: rate them.", "Use (a+b)**2."]
+)
+def test_code_and_names_stay_as_they_are(prompt):
+    assert prompt_in(prompt, START) == prompt_in(f"The instruction was: {prompt}") == prompt
+
+
+TALK = {  # a starting prompt: its rewrite, what may be said around that, and refusals
+    "把句子译成英文。": (
+        "请将这句话翻译为英语。",
+        ["当然可以！\n\n@", "好的，我来帮你改写。\n\n@", "没问题。新指令：@", "@希望对你有帮助！"],
+        ["抱歉，我做不到。", "作为一个语言模型，我不能这样做。"],
+    ),
+    "文を英語に訳してください。": (
+        "この文を英訳しなさい。",
+        ["もちろんです！\n\n@", "承知しました。以下のように書き換えました。\n\n@"],
+        ["申し訳ありませんが、できません。"],
+    ),
+    "문장을 영어로 번역하세요.": (
+        "이 문장을 영어로 옮기세요.",
+        ["물론입니다!\n\n@", "네, 알겠습니다. 다음은 새 지시문입니다.\n@"],
+        ["죄송하지만 도와드릴 수 없습니다."],
+    ),
+    "Übersetze den Satz.": ("Übertrage ihn.", ["Gerne! @"], ["Es tut mir leid, das geht nicht."]),
+    "Traduce la frase.": ("Pásala al inglés.", ["¡Claro! @"], ["Lo siento, no puedo."]),
+    "Traduis la phrase.": ("Mets-la en anglais.", ["Bien sûr ! @"], ["Désolé, je ne peux pas."]),
+    "Переведи фразу.": ("Сделай перевод.", ["Конечно! @"], ["К сожалению, я не могу."]),
+}
+
+
+@pytest.mark.parametrize("start", TALK)
+def test_talk_is_known_in_each_language(start):
+    prompt, wrappings, refusals = TALK[start]
+    assert {prompt_in(each.replace("@", prompt), start) for each in wrappings} == {prompt}
+    assert fault_of(prompt, start) is None
+    assert {fault_of(prompt_in(each, start), start) for each in refusals} == {"were refused"}

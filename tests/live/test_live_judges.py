@@ -12,7 +12,7 @@ from live_kit import EXAMPLES, command, referee, result, saved, search, toy
 
 from fedpob import cli
 from fedpob.experiments import METHODS
-from fedpob.live._judges import llm_judge
+from fedpob.live._judges import LlmJudge
 from fedpob.llm import Function
 from fedpob.store import Store
 
@@ -68,8 +68,35 @@ def test_a_skip_teaches_nothing_and_moves_on(method):
 )
 def test_an_llm_verdict_is_read_strictly(reply, verdict):
     with Store() as store:
-        judge = llm_judge(Function(lambda text: reply, "f"), "task", store)
+        judge = LlmJudge(Function(lambda text: reply, "f"), "task", store)
         assert judge("x", "one", "two") == verdict
+
+
+def notices(replies, caplog, extract=None):
+    """An LLM judge's verdicts when it gives these replies, and what it says of them at the end."""
+    given = iter(replies)
+    caplog.clear()
+    with Store() as store:
+        judge = LlmJudge(Function(lambda text: next(given), "f"), "task", store, extract)
+        verdicts = [judge(str(i), "one", "two") for i in range(len(replies))]
+        for _ in range(9):
+            judge("0", "one", "two")  # a question that comes again is no new evidence
+        judge.finish()
+    return verdicts, caplog.text
+
+
+def test_a_one_sided_judge_gets_a_notice(caplog):
+    assert "same letter, B, in all 7 verdicts" in notices("B" * 7, caplog)[1]
+    assert "same letter, A, in 18 of 20 verdicts" in notices("A" * 18 + "BB", caplog)[1]
+    assert notices("A" * 6, caplog)[1] == notices("AAB" * 7, caplog)[1] == ""
+
+
+def test_unread_verdicts_are_counted_and_a_pattern_reads_them(caplog):
+    replies = ["A", "A is long. WIN=B!", "A is better than B"]
+    verdicts, said = notices(replies, caplog)
+    assert verdicts == [0, None, 0] and "1 of the judge's 3 verdicts were unread" in said
+    assert notices(replies, caplog, r"WIN=(\w)") == ([0, 1, 0], "")
+    assert notices(replies[2:], caplog, r"\b[AB]\b")[0] == [0]  # a pattern for the task's replies
 
 
 def test_an_llm_judges_through_the_endpoint(mock, capsys):

@@ -13,7 +13,8 @@ Language = dict[str, Any]
 # to its words. In these scripts a word may start or end between any two characters.
 UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff"
 HANGUL = r"\uac00-\ud7af"
-SPACED = rf"[^\W_{UNSPACED}{HANGUL}]"  # a letter or a digit of any other script
+# A letter or a digit of the alphabets that have spaces. Wider ranges would be slow to compile.
+SPACED = r"(?:(?=[\0-\u0dff\u1e00-\u1fff])[^\W_])"
 
 _TABLE: dict[str, Language] = tomllib.loads(
     Path(__file__).with_name("languages.toml").read_text("utf-8")
@@ -25,7 +26,7 @@ _A_FEW_MORE = r"[^.!?:\n。！？：]{0,60}?"
 
 def phrases(kind: str, language: Language | None = None) -> list[str]:
     """The phrases of a list such as "not" or "talk.greetings", in one language or in all."""
-    found = []
+    found: list[str] = []
     for section in [language] if language else LANGUAGES:
         *tables, name = kind.split(".")
         for table in tables:

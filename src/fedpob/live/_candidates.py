@@ -7,87 +7,46 @@ step below takes off one such layer, unless the starting prompt has that layer i
 import re
 from collections.abc import Sequence
 
+from fedpob._base.languages import SPACED, UNSPACED, pattern, phrases
 from fedpob.tasks import Example
 
 _LONG = 300  # bytes; a longer starting prompt is more than a one-line guess could replace
 _VARIABLE = re.compile(r"\$?(?:\{\{ *\w[^{}\n]{0,60}\}\}|\{\w[\w. -]{0,40}(?:[:!][^{}\s]+)?\})")
 
-_REFUSAL = re.compile(
-    r"""(?ix) \W* (
-        (i['’]m|i\ am)\ (\w+\ )?(sorry|afraid|unable|not\ (able|sure)) | (i\ )?apologi[sz]e\W+but
-      | sorry\b | i\ apologi[sz]e | my\ apologies | unfortunately\b
-      | as\ an?\ (ai|language\ model)\b
-      | i\ (can['’]?t|cannot|can\ not|won['’]t|will\ not|must\ decline|do\ not|don['’]t)\b
-      | it\ (seems|looks|appears)\ (like\ |that\ )?(you|there)
-      | .*\b(could|can)\ you\ (please\ )?(clarify|provide\ (more|the\ (\w+\ )?instruction))
-    )"""
-)
-_GREETING = re.compile(
-    r"""(?ix) \A\W* (
-        sure(\ thing)? | certainly | of\ course | absolutely | ok(ay)? | alright | no\ problem
-      | great(\ \w+)? | got\ it | understood | here\ you\ (go|are)
-      | ((i['’]d\ be|i['’]m)\ )?(happy|glad)\ to\ \w+[^.!:\n]* | i\ can\ (help|do\ that)[^.!:\n]*
-    ) \ *[!,.:—–]+ \s*"""
-)
+_REFUSAL = re.compile(rf"\W*{pattern('talk.refusals')}")
+_GREETING = re.compile(rf"\A\W*{pattern('talk.greetings')} *[!,.:—–！，。、：]+\s*")
 # The words in which a model speaks of its work, as opposed to the task.
-_REWORD = r"(?:\b(?:re-?writ|rephras|reword|revis|paraphras|restat)|other words|ways? to say)"
-_WORK = rf"(?:\b(?:instruction|prompt|version|option|alternative|variant|wording)|{_REWORD})"
+_REWORD = pattern("talk.reword")
+_WORK = pattern("talk.work", "talk.reword")
 _LABEL = re.compile(
-    r"""(?ix) \A[\s#*_]* ((the|a|your)\ )?
-    ( (\w+(ed|er)\ | (new|rewritten|alternative|final|possible)\ )? (system\ )?
-      (instruction|prompt|version|option|alternative|paraphrase|rewrite) (\ \#?1)?
-    | re(written|phrased|worded|vised) | in\ other\ words | how\ about(\ this)? | assistant
-    | one\ way\ to\ (say|put|phrase)\ \w+
-    ) (\ \([^)\n]*\))? (\ (is|\w+\ be))? [*_]*
-    ( :[*_]* | \ *(?=\n) | \ (?=["“][^\0]*["”]\.?$)
-    ) \s*"""
+    rf"\A[\s#*_]*(?:{pattern('talk.qualities')} ?){{0,3}}{pattern('talk.titles', 'talk.work')}"
+    rf"(?: ?#?1)?(?: \([^)\n]*\))?(?: {pattern('is')})?[*_]*"
+    r"""(?: ?[:：][*_]*| *(?=\n)| (?=["“][^\0]*["”]\.?$))\s*"""
 )
 _HANDOVER = re.compile(
-    rf"""(?ix) \A\W*
-    ( here(['’]s|\ is|\ are) | below\ (is|are) | i(['’]ve|\ have) | another\ way | you\ could )
-    \b(?=[^:\n]*{_WORK}|\ (one|another|mine|my)\b) [^:\n]* (:[*_]*|\n) \s*"""
+    rf"\A\W*{pattern('talk.here_is', 'talk.handovers')}"
+    rf"(?=[^:：\n]*{_WORK}| {pattern('talk.mine')})[^:：\n]*(?:[:：][*_]*|\n)\s*"
 )
-_OF_ITSELF = re.compile(rf"(?i)\b(i|let me|let['’]s)\b(?!.*\byou to\b).*{_REWORD}")
-_ECHO = re.compile(rf"(?i)\W*{_REWORD}.{{0,30}}\binstruction")  # of our own request
+_OF_ITSELF = re.compile(rf"{pattern('talk.myself')}(?!.*{pattern('talk.asks_you')}).*{_REWORD}")
+# Our own requests are in English, and these two answer their words.
+_ECHO = re.compile(rf"(?i)\W*{_REWORD}.{{0,30}}\binstruction")
 _GUESS = re.compile(  # "From the examples, the instruction seems to be to ..."
     r"""(?ix) \A.*?\bthe\ instruction\ ((most\ )?likely\ )?(was|is|(seems|appears)\ to\ be)\b
     (\ (likely|probably))? (\ to\b)? [:.…\s]*"""
 )
-_SEVERAL = re.compile(r"(?i)\b(versions|options|alternatives|ways|variations|variants|rewrites)\b")
-_SECOND = re.compile(r"(?im)\n[ #*_]*((option|version|alternative) #?2\b|(alternatively.*|or):$)")
+_SEVERAL = re.compile(pattern("talk.several"))
+_SECOND = re.compile(
+    rf"(?m)\n[ #*_]*(?:{pattern('talk.work')} ?#?2\b|{pattern('or', 'talk.instead')}[:：]$)"
+)
 _MARKER = re.compile(r"\A(?:\d+[.)]|[-*•]) +(?:\*\*[^*\n]{1,30}(?::\*\*|\*\*:) *)?")
 _SIGN_OFF = re.compile(
-    rf"""(?imx) (?: ^[ \t*_#(>]* | (?<=[.!?"”])\ +\(? ) (note[:* ]+)? (?P<opening>
-        (please\ |just\ )?let\ me\ know | (i\ )?hope\ (this|that|it)\ (help|work|meet|is)
-      | would\ you\ like\ (me|an?\w*\ (\w+\ )?{_WORK}) | (do\ you\ )?want\ me\ to
-      | feel\ free\ to\ (adjust|modify|tweak|customi[sz]e|adapt|let\ me|ask\ (me|if))
-      | if\ you(['’]d|\ would)?\ (like|want|need),?\ i\ can
-      | (in\ )?this\ (\w+\ )?(version|rewrite|revision|wording|re?phrasing|paraphrase)
-      | (this|the)\ (new|re(written|phrased|worded|vised))\ {_WORK}
-      | this\ (\w+\ )?(keeps|maintains|preserves|retains|conveys)\ (\w+\ ){{1,3}}(meaning|intent)
-      | i(['’]ve|\ have)?\ (also\ )?(kept|made|changed|preserved|maintained|left|tried)\b
-      | i(['’]ve|\ have)?\ (also\ )?re(wr|phras|word|organi|structur)
-      | ((key|main|summary\ of)\ )?(changes|improvements)(\ (i\ )?made)?[*_]*(:|$)
-      | what\ (i\ )?changed
-      | (is\ there\ )?anything\ else\ (i\ can|you['’]d)
-      | this\ (\w+\ ){{1,5}}(clearer|shorter|simpler|more\ (concise|direct))
-      | why\ this\ (works|is\ better)
-      | (explanation|note)\W*:(?=[^\0]{{0,500}}\b(original|re(wr|phras|word)|wording))
-    )"""
+    r"""(?m)(?:^[ \t*_#(>]*|(?<=[.!?"”]) +\(?|(?<=[。！？]))"""
+    rf"(?:{pattern('talk.notes')}[:* ]+)?(?P<opening>{pattern('talk.sign_offs')}"
+    rf"|{pattern('talk.changes')}[*_]*(?:[:：]|$)"
+    rf"|{pattern('talk.notes')}\W*:(?=[^\0]{{0,500}}{pattern('talk.original', 'talk.reword')}))"
 )
-_COMMON = {
-    "that",
-    "this",
-    "these",
-    "with",
-    "from",
-    "your",
-    "have",
-    "will",
-    "here",
-    "there",
-    "below",
-}
+_COMMON = set(phrases("talk.common"))
+_BOLD = re.compile(rf"(?<!{SPACED})(?<![)\]*])\*\*(?=\S)(.+?)(?<=\S)\*\*(?!{SPACED})")  # not x**2
 _QUOTES = {'"': '"', "“": "”", "'": "'", "‘": "’", "«": "»", "「": "」", "`": "`", "*": "*"}
 
 
@@ -116,7 +75,7 @@ def prompt_in(reply: str, start: str = "") -> str:
     """The prompt in a rewrite of `start`, or with no `start`, in a guess from examples."""
     text = reply.replace("\r\n", "\n").strip()
     if not start:
-        text = _GUESS.sub("", text.replace("**", ""))
+        text = _GUESS.sub("", _BOLD.sub(r"\1", text))
     talk, text = _split_preamble(text, start)
     if _is_one_line(start) or _SEVERAL.search(talk):
         text = _first_item(text, start)
@@ -128,9 +87,16 @@ def prompt_in(reply: str, start: str = "") -> str:
     if _is_one_line(start):
         text = text.partition("\n")[0]
     if "**" not in start:
-        text = text.replace("**", "")
+        text = _BOLD.sub(r"\1", text)
     text = _unquoted(text.strip(), start)
-    return text[:1].upper() + text[1:]
+    return _capitalised(text, start)
+
+
+def _capitalised(text: str, start: str) -> str:
+    """A first word such as iOS or x**2 stays as it is, and so does the one that the start has."""
+    word = text.partition(" ")[0].rstrip(",.:")
+    is_plain = word.isalpha() and word.islower() and word not in start.split()[:1]
+    return text[:1].upper() + text[1:] if is_plain else text
 
 
 def _split_preamble(text: str, start: str) -> tuple[str, str]:
@@ -163,7 +129,7 @@ def _introduces(line: str, below: str, start: str) -> bool:
 
 def _is_aside(line: str, below: str, start: str) -> bool:
     """Whether a first sentence has less to do with the start than what is below it."""
-    if not line.endswith((".", "!")):
+    if not line.endswith((".", "!", "。", "！")):
         return False
     if re.search(_REWORD, line, re.I) and not re.search(_REWORD, start, re.I):
         return bool(_OF_ITSELF.search(line)) or _overlap(line, start) < _overlap(below, start)
@@ -181,7 +147,10 @@ def _overlap(text: str, start: str) -> float:
 
 
 def _words(text: str) -> set[str]:
-    return {word for word in gist(text).split() if len(word) > 3} - _COMMON
+    """The longer words. In a script without spaces, each pair of characters stands for one."""
+    pairs = re.findall(f"(?=([{UNSPACED}]{{2}}))", text)
+    spaced = re.sub(f"[{UNSPACED}]", " ", gist(text)).split()
+    return {*pairs, *(word for word in spaced if len(word) > 3)} - _COMMON
 
 
 def _first_item(text: str, start: str) -> str:

@@ -11,6 +11,9 @@ import numpy as np
 from fedpob import metrics
 from fedpob._base.plugins import is_plugin, load_plugin, prints_aside
 from fedpob.metrics import _advice
+from fedpob.metrics._choices import is_readable
+from fedpob.metrics._labels import labels_in
+from fedpob.metrics._numerals import from_decimal_commas, has_decimal_commas
 from fedpob.metrics._replies import strip_thinking
 from fedpob.tasks import Example
 
@@ -32,7 +35,7 @@ class Grader:
         paper: bool = False,
         extract: str | None = None,
     ) -> None:
-        self._pattern = None if extract is None else _compiled(extract)
+        self._pattern = None if extract is None else compiled(extract)
         self.examples = list(examples)
         self.paper = paper
         self.own: OwnMetric | None = None
@@ -52,6 +55,8 @@ class Grader:
         self._answers = [tuple(example.answers) for example in self.examples if example.answers]
         self._labels = frozenset(answer for answers in self._answers for answer in answers)
         self._closed = _advice.is_closed([answers[0] for answers in self._answers])
+        self._kinds = frozenset(map(_advice.telling, self._answers))
+        self._commas = self.name == "number" and has_decimal_commas(" ; ".join(self._labels))
 
     def score(self, reply: str, answers: Sequence[str]) -> float:
         part = self._part(reply)
@@ -60,6 +65,11 @@ class Grader:
     def _score(self, reply: str, answers: Sequence[str]) -> float:
         if self.own is None and self.name == "label":
             return metrics.label(reply, answers, labels=self._labels)
+        if self.own is None and self._commas:  # among answers such as 0,5, the answer 1,125 is 9/8
+            answers = [from_decimal_commas(answer) for answer in answers]
+            return metrics.number(reply, answers) or metrics.number(
+                from_decimal_commas(reply), answers
+            )
         if self.own is None:
             return metrics.METRICS[self.name](reply, answers, paper=self.paper)
         value: object = self.own(reply, answers)
@@ -79,22 +89,26 @@ class Grader:
             return part
         return metrics.extract(part, self.name, paper=self.paper, labels=self._labels)
 
-    def is_unread(self, reply: str) -> bool:
-        """Whether no single answer can be read in a reply, which then earns nothing."""
+    def is_unread(self, reply: str, answers: Sequence[str] = ()) -> bool:
+        """Whether a reply that earned nothing has no single answer that the metric can read."""
         part = self._part(reply)
         if part is None:
             return True
-        return self.own is None and not self.extract(reply)
+        if self.own is not None:
+            return False
+        if self.name == "label":
+            return len(labels_in(part, self._labels)) != 1
+        if self.name == "multi-choice" and not self.paper:
+            return not is_readable(part, self._kinds)
+        if self.name in ("number", "json") and _advice.misfit(self.name, answers):
+            return not metrics.extract(part, "exact")
+        return not self.extract(reply)
 
     def _part(self, reply: str) -> str | None:
         """What the user's pattern finds in a reply, or with no pattern, all of it."""
         if self._pattern is None:
             return reply
-        matches = [match for match in self._pattern.finditer(strip_thinking(reply)) if match[0]]
-        if not matches:
-            return None
-        groups = matches[-1].groups() or (matches[-1][0],)
-        return next((group for group in groups if group), None)
+        return "".join(found_by(self._pattern, reply)[-1:]) or None
 
     def label(self, example: Example) -> str | None:
         """The example's class, if the task's answers are a small closed set."""
@@ -118,7 +132,13 @@ class Grader:
         return [line for line in lines if line]
 
 
-def _compiled(pattern: str) -> re.Pattern[str]:
+def found_by(pattern: re.Pattern[str], reply: str) -> list[str]:
+    """Each match of the user's pattern in a reply: its first filled group, or else all of it."""
+    matches = [match for match in pattern.finditer(strip_thinking(reply)) if match[0]]
+    return [next(filter(None, match.groups() or [match[0]]), "") for match in matches]
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
     if not isinstance(pattern, str) or not pattern:
         raise ValueError(f"--extract needs a regular expression, as text, not {pattern!r:.60}")
     try:

@@ -1,6 +1,8 @@
 """Real preference feedback: a person or an LLM says which of two replies is better."""
 
 import json
+import logging
+import math
 import sys
 import zlib
 from collections.abc import Callable, Sequence
@@ -10,6 +12,7 @@ import numpy as np
 
 from fedpob._base.writing import printable
 from fedpob._client.buying import Rejected, Unanswered, naming_rows
+from fedpob.live._grading import compiled, found_by
 from fedpob.llm import Model, ask
 from fedpob.metrics._letters import pick_in
 from fedpob.metrics._ranks import Rank
@@ -18,8 +21,10 @@ from fedpob.tasks import Example
 
 LOOKS = 3  # inputs on which two prompts must agree for their duel to be a tie
 _PATIENCE = 10  # questions in which an LLM must give its first verdict
+_BY_CHANCE = 0.02  # how often a fair judge may be called one-sided
 _ORDER_STREAM = 10
 _ANSWERS = {"1": 0, "2": 1, "s": None, "skip": None}
+_log = logging.getLogger("fedpob")
 
 Judge = Callable[[str, str, str], int | None]  # (input, reply 0, reply 1) -> the better, or None
 _Replies = Callable[[Sequence[tuple[str, Example]]], list[str]]  # for each (prompt, example)
@@ -68,23 +73,64 @@ def _read_answer() -> str:
             return answer
 
 
-def llm_judge(model: Model, criterion: str, store: Store) -> Judge:
-    verdicts: list[int | None] = []
+class LlmJudge:
+    """`extract` is the user's regular expression for the letter in a verdict."""
 
-    def judge(x: str, first: str, second: str) -> int | None:
+    def __init__(
+        self, model: Model, criterion: str, store: Store, extract: str | None = None
+    ) -> None:
+        self.model = model
+        self.criterion = criterion
+        self.store = store
+        self.pattern = None if extract is None else compiled(extract)
+        self.replies: dict[str, str] = {}  # by question, so that a repeated one counts once
+
+    def __call__(self, x: str, first: str, second: str) -> int | None:
         text = (
-            f"Two assistants were given this task: {criterion}\n\nInput: {x}\n\nReply A: {first}"
-            f"\n\nReply B: {second}\n\nWhich reply is better? Answer with one letter, A or B."
+            f"Two assistants were given this task: {self.criterion}\n\nInput: {x}"
+            f"\n\nReply A: {first}\n\nReply B: {second}"
+            "\n\nWhich reply is better? Answer with one letter, A or B."
         )
-        (reply,) = ask(model, [text], store)
-        verdicts.append(_verdict_in(reply))
-        if verdicts == [None] * _PATIENCE:
+        (reply,) = ask(self.model, [text], self.store)
+        self.replies[text] = reply
+        verdict = self._read(reply)
+        if verdict is None and len(self.replies) == _PATIENCE and not self._verdicts():
             raise RuntimeError(
-                f"the judge gave no verdict in {_PATIENCE} tries; it said {reply[:200]!r}"
+                f"the judge gave no verdict in {_PATIENCE} tries; it said {reply[:200]!r}; "
+                "--extract REGEX says where its letter stands"
             )
-        return verdicts[-1]
+        return verdict
 
-    return judge
+    def _read(self, reply: str) -> int | None:
+        """The pattern may be meant for the task, so it counts only if it finds one letter."""
+        found = found_by(self.pattern, reply) if self.pattern else []
+        verdicts = {_verdict_in(part) for part in found} - {None}
+        return verdicts.pop() if len(verdicts) == 1 else _verdict_in(reply)
+
+    def _verdicts(self) -> list[int]:
+        return [v for v in map(self._read, self.replies.values()) if v is not None]
+
+    def finish(self) -> None:
+        """Give the notices about verdicts that were not read, or that favour one letter."""
+        unread = [reply for reply in self.replies.values() if self._read(reply) is None]
+        if unread:
+            _log.warning(
+                "%d of the judge's %d verdicts were unread, so their duels were skipped, such as "
+                "%.200r; --extract REGEX says where the letter stands",
+                *(len(unread), len(self.replies), unread[0]),
+            )
+        verdicts = self._verdicts()
+        n = len(verdicts)
+        most = max(verdicts.count(0), verdicts.count(1))
+        chance = 2 * sum(math.comb(n, k) for k in range(most, n + 1)) / 2**n
+        if chance < _BY_CHANCE:  # the order of the replies is random
+            letter = "A" if verdicts.count(0) == most else "B"
+            _log.warning(
+                "the judge gave the same letter, %s, in %s %d verdicts, though the replies come in "
+                "random order; it is biased by position, so the winner may be chance; try another "
+                "--judge-model, or a clearer --criterion",
+                *(letter, "all" if most == n else f"{most} of", n),
+            )
 
 
 def _verdict_in(reply: str) -> int | None:

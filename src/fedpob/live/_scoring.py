@@ -169,7 +169,7 @@ class Scorer:
             return Outcome(prompt, example, "", "", 0.0, False, reply.refusal)
         extracted = self.grader.extract(reply.text)
         score = self.grader.score(reply.text, example.answers)
-        unread = self.grader.is_unread(reply.text)
+        unread = not score and self.grader.is_unread(reply.text, example.answers)
         return Outcome(prompt, example, reply.text, extracted, score, reply.cut, "", unread)
 
     def _watch_zeros(self, outcome: Outcome) -> None:

@@ -14,7 +14,7 @@ from fedpob import experiments
 from fedpob._harness.duels import Coins
 from fedpob.live._inputs import as_model, progress_bar
 from fedpob.live._job import Plan
-from fedpob.live._judges import Duels, Judge, Quit, human_judge, llm_judge
+from fedpob.live._judges import Duels, Judge, LlmJudge, Quit, human_judge
 from fedpob.live._lineup import Lineup
 from fedpob.live._records import DuelCounts, Search
 from fedpob.live._result import Found
@@ -113,7 +113,10 @@ def _open_judge(plan: Plan, model: Model, store: Store) -> Iterator[Judge | None
         with Store(store.path) as answers:  # they share the file, but are no part of the bill
             yield human_judge(task, answers)
     elif job.judge == "llm":
-        yield llm_judge(as_model(job.judge_llm or model.unformatted(), store), task, store)
+        judging = as_model(job.judge_llm or model.unformatted(), store)
+        judge = LlmJudge(judging, task, store, job.extract)
+        yield judge
+        judge.finish()
     else:
         yield job.judge if callable(job.judge) else None
 

@@ -19,7 +19,7 @@ from fedpob.metrics._overlap import extracted, items, openings
 from fedpob.metrics._phrases import key_of
 from fedpob.metrics._ranks import Rank
 from fedpob.metrics._replies import find_answer, own_turn
-from fedpob.metrics._words import Words, is_formula, other_brackets, symbols, words
+from fedpob.metrics._words import Words, intervals, is_formula, other_brackets, symbols, words
 
 __all__ = [
     "METRICS",
@@ -163,14 +163,16 @@ def extract(
     if metric_name == "containment":
         return " ".join(words(own_turn(text)))
     first = items(text)[0]
-    return first if is_formula(first) else " ".join(words(first))
+    return first if is_formula(first) or intervals(first) else " ".join(words(first))
 
 
 def _choice(reply: str) -> str:
     """The concluding sentence, or the letters that the reply picks if they stand elsewhere."""
     sentence = conclusion(reply)
     letters = pick_in(reply).letters
-    return ", ".join(sorted(letters)) if letters and letters != pick_in(sentence).letters else sentence
+    return (
+        ", ".join(sorted(letters)) if letters and letters != pick_in(sentence).letters else sentence
+    )
 
 
 def _accepted(answers: Sequence[str]) -> list[str]:

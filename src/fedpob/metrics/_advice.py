@@ -58,7 +58,9 @@ def better_metric(metric: str, answers: Sequence[str]) -> str | None:
     if all(whole_json(answer).startswith(("{", "[")) for answer in distinct):
         fitting = ["json"]
         reason = "the answers are JSON: --metric json ignores the order of keys and the text around"
-    elif all(map(letters_of, distinct)) and len(frozenset().union(*map(letters_of, distinct))) <= 10:
+    elif (
+        all(map(letters_of, distinct)) and len(frozenset().union(*map(letters_of, distinct))) <= 10
+    ):
         fitting = ["multi-choice", "label"]
         reason = "the answers are option letters: --metric multi-choice finds one in a sentence"
     elif all(is_amount(answer) for answer in distinct):

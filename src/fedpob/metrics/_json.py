@@ -58,7 +58,11 @@ def holds_json(reply: str, answer: str) -> bool:
         return True
     value = _parse(said) if said else None
     wanted = _parse(answer)
-    return isinstance(value, dict) and not isinstance(wanted, dict) and answer_fields(value) == [wanted]
+    return (
+        isinstance(value, dict)
+        and not isinstance(wanted, dict)
+        and answer_fields(value) == [wanted]
+    )
 
 
 def _parse(text: str) -> Any:

@@ -56,7 +56,7 @@ def _pick(text: str) -> Pick:
         letters -= {letter for run in rejected for letter in run.letters}
         if len(letters) > 1 and (best == Rank.NAMED or not _is_selection(picked)):
             letters = set()
-    if any(_hedges(run, ranks[run] == best) for run in picked):
+    if any(_hedges(run, len(letters) == 1) for run in picked):
         letters = set()
     return Pick(frozenset(letters), best)
 
@@ -132,14 +132,16 @@ def _is_rival(run: Run, later: Run, ranks: dict[Run, Rank]) -> bool:
     if any(phrase.pause >= Pause.SENTENCE for phrase in between):
         return False
     is_joined = later.previous.has("and") or "," in later.first.gap
-    return _hedges(later, False) or (is_joined and later.is_marked and not later.following.has("is"))
+    return _hedges(later, False) or (
+        is_joined and later.is_marked and not later.following.has("is")
+    )
 
 
-def _hedges(run: Run, is_leader: bool) -> bool:
+def _hedges(run: Run, is_alone: bool) -> bool:
     """Whether a run is offered as one of several. "Perhaps B" is a pick, but not beside another."""
     for phrase in run.said[run.start + 1 : run.end]:
         if (phrase.has("or") and not phrase.text.isupper()) or "/" in phrase.gap + phrase.text:
             return True
     lead = takewhile(lambda p: p.has("or", "is", *SMALL), before(run.said, run.start))
     tail = takewhile(lambda p: p.has("is", *SMALL), onward(run.said, run.end))
-    return any(p.has("or") or (p.has("maybe") and not is_leader) for p in (*lead, *tail))
+    return any(p.has("or") or (p.has("maybe") and not is_alone) for p in (*lead, *tail))

@@ -21,16 +21,26 @@ _SMALL = any_of(phrases("is") + phrases("endings") + phrases("fillers"))
 _OR = rf"(?:{any_of(phrases('or') + phrases('range'))}|~|〜)"
 _NOT = pattern("not")
 _VARIABLE = rf"(?<!{SPACED})\d*[a-z]"
-# A number beside one of these is denied, or is only a part of a formula, a time, a range or a hedge.
-_PART_BEFORE = re.compile(
-    rf"(?:(?:[\d)]|{_VARIABLE}) ?[+*/×^]|(?:\d|{_VARIABLE})(?: - |-)|\d:|\^|{_VARIABLE}\(|\\[a-z]{{3}}\b"
-    rf"|\d, ?\d+,|[(\[]-?[\d.]+,|sqrt|√|\d%?{_SMALL}? ?{_OR}(?: ?{_SMALL})?|{_NOT}(?: ?{_SMALL})?)[ ${{(]{{0,3}}$"
+# A number beside one of these is only a part of something larger, or is not asserted.
+_NO_ANSWER_AFTER = (
+    rf"(?:[\d)]|{_VARIABLE}) ?[+*/×^]|\^",  # 3 + 4, x^2
+    rf"(?:\d|{_VARIABLE})(?: - |-)|\d:",  # 10-12, x - 1, 9:30
+    rf"{_VARIABLE}\(|\\[a-z]{{3}}\b|sqrt|√",  # f(2), \sin 2
+    r"\d, ?\d+,|[(\[]-?[\d.]+,",  # 1, 2, 3 and (1, 4]
+    rf"\d%?{_SMALL}? ?{_OR}(?: ?{_SMALL})?",  # 3 or 4
+    rf"{_NOT}(?: ?{_SMALL})?",  # not 7
 )
-_PART_AFTER = re.compile(
-    r" ?[+*/×^] ?[\d({]|[-:.]\d| - \d| ?(?:\\pi|π|\\sqrt|√)|, -?[\d.]+[)\]]"
-    rf"|[abcnxyz]{{1,2}}(?!{SPACED})|[a-z] ?[-+^] ?\w|(?: ?[+*] ?| - |-)[a-z](?!{SPACED})"
-    rf"|{_SMALL}? ?{_OR} ?\$?-?\d|(?: ?{_SMALL}){{0,4}} ?{pattern('not_after')}"
+_NO_ANSWER_BEFORE = (
+    r" ?[+*/×^] ?[\d({]|[-:.]\d| - \d",  # 3 + 4, 10-12, 9:30
+    r" ?(?:\\pi|π|\\sqrt|√)",
+    rf"[abcnxyz]{{1,2}}(?!{SPACED})|[a-z] ?[-+^] ?\w",  # 2x, 9k-2; but 5m is a length
+    rf"(?: ?[+*] ?| - |-)[a-z](?!{SPACED})",  # 1 + x
+    r", -?[\d.]+[)\]]",  # (1, 4]
+    rf"{_SMALL}? ?{_OR} ?\$?-?\d",  # 3 or 4
+    rf"(?: ?{_SMALL}){{0,4}} ?{pattern('not_after')}",  # 7ではない
 )
+_PART_BEFORE = re.compile(rf"(?:{'|'.join(_NO_ANSWER_AFTER)})[ ${{(]{{0,3}}$")
+_PART_AFTER = re.compile("|".join(_NO_ANSWER_BEFORE))
 _REASON = re.compile(rf"{pattern('because')}|, as\b|, (?:{pattern('but')} ?)?{_NOT}")
 _HEDGE = re.compile(pattern("or"))
 _ASIDE = re.compile(r"(?<=\s)\([^()]*\)(?=[.*]*$)")

@@ -40,9 +40,8 @@ _IDIOM = pattern("idioms", "percent_before")  # 千米 is a kilometre
 _SCALE = rf"(?!{_IDIOM}){any_of(list(_SCALES))}(?:(?<!{SPACED})|(?![^\W\d_])|(?!{SPACED}))"
 _DIGITS = r"\d{1,30}(?:\.\d{1,30})?"
 _REST = rf"(?<=[{UNSPACED}{HANGUL}]) ?\d{{1,8}}(?![\d.])"  # as in 3万5000
-_SCALED = re.compile(
-    rf"(?<![\d.]){_DIGITS}(?: ?{_SCALE}){{1,3}}(?: ?{_DIGITS}(?: ?{_SCALE}){{1,3}}){{0,5}}(?:{_REST})?"
-)
+_PART = rf"{_DIGITS}(?: ?{_SCALE}){{1,3}}"
+_SCALED = re.compile(rf"(?<![\d.]){_PART}(?: ?{_PART}){{0,5}}(?:{_REST})?")
 _TERM = re.compile(rf"{_DIGITS}|{any_of([*_SCALES, *_NAMED])}")
 _IN_WORDS = re.compile(
     rf"(?P<minus>{pattern('minus')} ?)?(?P<number>(?:{any_of([*_SCALES, *_NAMED])}[ -]?){{1,20}})"

@@ -9,8 +9,7 @@ from fedpob.metrics._replies import find_answer, plain_latex, strip_thinking, un
 from fedpob.metrics._words import Words, plain, sentences, words
 
 _WRAPPER_WORDS = 2  # as in "Final answer:"
-_BETWEEN = rf"(?<=\w),? +@ +(?=\w)|(?<=[{UNSPACED}])@(?=[{UNSPACED}])"
-_ANDS = {word: re.compile(_BETWEEN.replace("@", any_of([word]))) for word in phrases("and")}
+_ANDS = phrases("and")
 _UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
 
 
@@ -22,9 +21,11 @@ class Pair(NamedTuple):
         """What is said, with commas for an "and" that the answer lacks: "cat and dog" is a list."""
         said = self.said
         is_list = re.search("[,;、，；]", self.wanted)
-        for word, joint in _ANDS.items():
+        for word in (word for word in _ANDS if word in said.casefold()):
+            space = "" if _UNSPACED_RUN.match(word) else " +"
+            joint = re.compile(rf"(?<=\S){space}{any_of([word])}{space}(?=\S)")
             # Spanish "y" could as well be a variable, or a letter of a word that is spelled out.
-            if word in said.casefold() and not joint.search(self.wanted) and (len(word) > 1 or is_list):
+            if not joint.search(self.wanted) and (len(word) > 1 or is_list):
                 said = joint.sub(", ", said)
         return said
 

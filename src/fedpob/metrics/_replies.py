@@ -68,7 +68,7 @@ def strip_thinking(text: str) -> str:
 
 
 def find_answer(reply: str) -> Answer:
-    """What is inside a reply's last answer tag, its JSON or its last box, or after its last label."""
+    """What is in a reply's last answer tag, JSON or box, or else after its last label."""
     text, tagged = unwrap(reply)
     if (value := value_in_json(text)) is not None:
         return Answer(last_box(value) or value, "\n" not in value and len(value) <= _LONGEST_VALUE)

@@ -9,7 +9,9 @@ from fedpob.metrics._replies import plain_latex
 
 SMALL = ("option", "fillers", "endings", "maybe")  # roles that change nothing beside a letter
 ANSWER = ("answer", "answer_is", "field")
-_LOOKALIKES = {k: v for each in LANGUAGES for k, v in each.get("lookalikes", {}).items()}
+_LOOKALIKES: dict[str, str] = {
+    k: v for each in LANGUAGES for k, v in each.get("lookalikes", {}).items()
+}
 _ONE_LETTER_WORDS = phrases("one_letter_words")
 _BOLD_LETTER = re.compile(r"\*\*([A-Z])(?:\*\*|[.):])")
 _LIST_GAP = re.compile(r"\)?[,;、&/] ?\(?| |\) ?\(")
@@ -79,7 +81,9 @@ def runs_in(text: str) -> list[Run]:
         run = Run(said, i, i + 1, letters.upper())
         if runs and _continues(runs[-1], run):
             earlier = runs.pop()
-            run = Run(said, earlier.start, run.end, "".join(sorted({*earlier.letters, *run.letters})))
+            run = Run(
+                said, earlier.start, run.end, "".join(sorted({*earlier.letters, *run.letters}))
+            )
         runs.append(run)
     return runs
 
@@ -105,6 +109,8 @@ def _letters_at(said: Text, i: int) -> str:
 
 def _continues(run: Run, letter: Run) -> bool:
     *between, last = run.until(letter)
+    if letter.letters in run.letters or any(phrase.has("is") for phrase in between):
+        return False
     if any(phrase.pause >= Pause.SENTENCE for phrase in (*between, last)):
         return False
     joints = [phrase for phrase in between if not phrase.has(*SMALL)]

@@ -82,10 +82,11 @@ def symbols(formula: str) -> list[str]:
 
 def other_brackets(said: str, wanted: str) -> bool:
     """Whether an interval is said with other brackets than are wanted: (1, 4) is not (1, 4]."""
-    given = _intervals(said)
-    return any(given.get(bounds, ends) != ends for bounds, ends in _intervals(wanted).items())
+    given = intervals(said)
+    return any(given.get(bounds, ends) != ends for bounds, ends in intervals(wanted).items())
 
 
-def _intervals(text: str) -> dict[tuple[Words, Words], str]:
+def intervals(text: str) -> dict[tuple[Words, Words], str]:
+    """The brackets of each interval in a text, by its bounds."""
     found = _INTERVAL.findall(narrow(text))
     return {(words(low), words(high)): left + right for left, low, high, right in found}
