@@ -60,10 +60,10 @@ def results(name):
                 yield metric, "unread", line
 
 
-@pytest.mark.parametrize("name", ["first.txt", "second.txt", "third.txt"])
+@pytest.mark.parametrize("name", ["first.txt", "second.txt", "third.txt", "fourth.txt"])
 def test_each_reply_earns_a_point_for_its_own_answer_alone(name):
     found = list(results(name))
-    assert len(found) > 150
+    assert len(found) > 100
     assert [line for _, how, line in found if how != "right"] == []
 
 

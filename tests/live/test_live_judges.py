@@ -112,6 +112,21 @@ def test_an_llm_judges_through_the_endpoint(mock, capsys):
     assert "no verdict in 10 tries" in capsys.readouterr().err
 
 
+def test_the_judge_has_a_format_of_its_own(mock):
+    def both(text):
+        match = re.search(r"Reply A: (.*)\n\nReply B: (.*?)\n", text, re.DOTALL)
+        if not match:
+            return toy(text)
+        return f'{{"reason": "A is best?", "winner": "{"AB"[referee("", *match.groups())]}"}}'
+
+    mock.reply = both
+    words = command(mock, "--judge llm --judge-model wise --criterion Right --rounds 8")
+    fields = '{"response_format": {"type": "json_object"}}'
+    assert cli.main([*words, "--judge-request-json", fields]) == 0
+    assert saved()["duels"]["verdicts"] > 0 == saved()["duels"]["skips"]
+    assert {r.body["model"] for r in mock.requests if "response_format" in r.body} == {"wise"}
+
+
 def test_a_human_can_quit_and_resume(mock, monkeypatch, capsys):
     def session(out, keys):
         monkeypatch.setattr(sys, "stdin", io.StringIO("".join(f"{key}\n" for key in keys)))

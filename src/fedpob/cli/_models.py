@@ -111,7 +111,7 @@ def _bill(usage: Mapping[str, Any]) -> str:
     return f"{tokens}, cost {usage['cost']:g}"
 
 
-def _parse_fields(text: str) -> Any:
+def parse_fields(text: str) -> Any:
     """JSON, or the name of a file that holds it, since Windows makes JSON hard to type."""
     if os.path.isfile(text):  # unlike Path.is_file, it takes any text
         text = read_text(text)
@@ -169,7 +169,7 @@ def add_model_flags(parser: ArgumentParser, *, embeddings: bool) -> None:
     add_argument(
         "--request-json",
         metavar="JSON",
-        type=_parse_fields,
+        type=parse_fields,
         help="further fields for each chat request, such as response_format; or a file of them",
     )
     if embeddings:

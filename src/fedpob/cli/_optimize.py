@@ -12,6 +12,7 @@ from fedpob.cli._models import (
     add_model_flags,
     embedder_from,
     model_from,
+    parse_fields,
     spent,
     store_from,
 )
@@ -33,6 +34,7 @@ from fedpob.live._job import Job
 from fedpob.live._run import Finished, Session, open_session
 from fedpob.live._saving import document
 from fedpob.live._shots import sets_of
+from fedpob.llm import Model
 
 # The flags that are arguments of `optimize` as they stand.
 _PLAIN = (
@@ -90,7 +92,7 @@ def session_from(args: Namespace, hold_out: bool = True) -> Iterator[Session]:
     options["llm"] = model_from(args)
     options["writer"] = model_from(args, args.writer_model, ROOM_TO_WRITE)
     if args.judge or args.judge_model:
-        options["judge_llm"] = model_from(args, args.judge_model, ROOM_TO_WRITE).unformatted()
+        options["judge_llm"] = _judge_model(args)
     if args.embedding_model and not args.embedding_url and not args.dry_run:
         check_local_embedder(args.embedding_model, stop=True)
     options["table"] = "+".join(path.stem for path in args.prompts) or "pool"
@@ -100,6 +102,14 @@ def session_from(args: Namespace, hold_out: bool = True) -> Iterator[Session]:
         job = Job(**options, embeddings=embedder_from(args, store), store=store)
         with open_session(job) as session:
             yield session
+
+
+def _judge_model(args: Namespace) -> Model:
+    """The format that --request-json gives the task's answers would not fit a verdict."""
+    if args.judge_request_json is None:
+        return model_from(args, args.judge_model, ROOM_TO_WRITE).unformatted()
+    own = Namespace(**vars(args) | {"request_json": args.judge_request_json})
+    return model_from(own, args.judge_model, ROOM_TO_WRITE)
 
 
 def _first_of_one_metric(args: Namespace) -> Path:
@@ -152,6 +162,12 @@ def add_command(command: Command) -> None:
     add = flag_group(parser, "the models")
     add("--writer-model", metavar="NAME", help="the model that writes prompts (default: --model)")
     add("--judge-model", metavar="NAME", help="the model behind --judge llm (default: --model)")
+    add(
+        "--judge-request-json",
+        metavar="JSON",
+        type=parse_fields,
+        help="the judge's own --request-json, such as a response_format for its verdicts",
+    )
     add_cost_flags(parser)
     add = flag_group(parser, "cost and results")
     add("--json", action="store_true", help="print the run's record instead")

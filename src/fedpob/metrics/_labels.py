@@ -162,6 +162,7 @@ def _is_yes_or_no(said: Text, i: int) -> bool:
     word, following = said[i], said[i + 1]
     ends = bool(following.pause) or following.has("or", "and", *TURNS)
     if word.is_unspaced:
+        ends = ends or all(phrase.has("fillers") for phrase in onward(said, i + 1))
         return ends and (bool(word.gap) or not word.has("is", "not") or i == 0)
     if word.has("not"):
         return ends or following.has("subjects")

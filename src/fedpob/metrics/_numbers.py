@@ -28,6 +28,7 @@ _NO_ANSWER_AFTER = (
     rf"{_VARIABLE}\(|\\[a-z]{{3}}\b|sqrt|√",  # f(2), \sin 2
     r"\d, ?\d+,|[(\[]-?[\d.]+,",  # 1, 2, 3 and (1, 4]
     rf"\d%?{_SMALL}? ?{_OR}(?: ?{_SMALL})?",  # 3 or 4
+    rf"{pattern('between')} \S+ {pattern('and')}",
     rf"{_NOT}(?: ?{_SMALL})?",  # not 7
 )
 _NO_ANSWER_BEFORE = (
@@ -45,6 +46,8 @@ _REASON = re.compile(rf"{pattern('because')}|, as\b|, (?:{pattern('but')} ?)?{_N
 _HEDGE = re.compile(pattern("or"))
 _ASIDE = re.compile(r"(?<=\s)\([^()]*\)(?=[.*]*$)")
 _BOLD = re.compile(r"\*\*([^*:]+)\*\*")
+_IS = re.compile(pattern("is"))
+_DENIAL = re.compile(pattern("not", "unsure", "or"))
 _POLITE_END = re.compile(rf"(?<!{SPACED}){_SMALL}{{1,2}}$")
 _LONGEST = 1000  # characters of a number
 
@@ -53,8 +56,7 @@ def number_in(reply: str) -> str:
     """The first number after a label such as "Answer:", or else the reply's last number."""
     text, marked = find_answer(reply)
     text = own_turn(text)
-    opening = "".join(sentences(text)[:1]).strip("*$.。 ")
-    if spelled := from_words(opening) or from_words(_POLITE_END.sub("", opening)):
+    if spelled := _spelled_out(text):
         return spelled
     text = in_digits(text, whole=reply)
     lines = sentences(text)
@@ -63,6 +65,16 @@ def number_in(reply: str) -> str:
         return _pick(lines[0], 0)
     last = next(with_numbers, "")
     return _pick(last, -1) if last else ""
+
+
+def _spelled_out(text: str) -> str:
+    """A number in words that is all of the first sentence, or ends a text that has no digits."""
+    parts = [part.strip("*$.。 ") for part in sentences(text)]
+    places = parts[:1]
+    if parts and not _NUMBER.search(text) and not _DENIAL.search(parts[-1]):
+        places.append(_IS.split(parts[-1])[-1].strip())
+    numbers = (from_words(place) or from_words(_POLITE_END.sub("", place)) for place in places)
+    return next(filter(None, numbers), "")
 
 
 def _has_number(sentence: str) -> bool:
@@ -111,7 +123,7 @@ def _pick(sentence: str, index: int) -> str:
     if not _HEDGE.search(sentence):
         sentence = _narrowed(sentence, "; ".join(_BOLD.findall(sentence)))
     found = list(_NUMBER.finditer(sentence))[index]
-    before = sentence[max(0, found.start() - 16) : found.start()]
+    before = sentence[max(0, found.start() - 24) : found.start()]
     if _PART_BEFORE.search(before) or _PART_AFTER.match(sentence, found.end()):
         return ""
     if len(found[0]) > _LONGEST or float(found["divisor"] or 1) == 0:

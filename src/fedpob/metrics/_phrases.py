@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 from functools import cache
-from itertools import islice
+from itertools import takewhile
 from typing import NamedTuple
 
 from fedpob._base.languages import HANGUL, UNSPACED, phrases
@@ -169,7 +169,7 @@ def before(said: Text, start: int, until: Pause = Pause.CLAUSE) -> Iterator[Phra
 
 def onward(said: Text, start: int, until: Pause = Pause.CLAUSE) -> Iterator[Phrase]:
     """The phrases from `start` to the end of the clause or sentence that was open before it."""
-    for i in islice(range(start, len(said)), _SIGHT):
+    for i in range(start, min(start + _SIGHT, len(said))):
         if said[i].pause >= until:
             return
         yield said[i]
@@ -197,8 +197,7 @@ def _denied_before(said: Text, start: int) -> bool:
     after_is = False
     for i, phrase in enumerate(before(said, start), 1):
         if phrase.has("not") and not phrase.has("name"):
-            doubled = said[start - i - 1].key == phrase.key and not phrase.pause
-            return not doubled
+            return not _is_doubled(said, start - i)
         if phrase.has("is"):
             after_is = True
         elif phrase.has("and", *TURNS) or (after_is and _size(phrase)):
@@ -207,6 +206,12 @@ def _denied_before(said: Text, start: int) -> bool:
         if distance > _REACH:
             break
     return False
+
+
+def _is_doubled(said: Text, i: int) -> bool:
+    """Whether the negation at `i` is cancelled, as in "not not true"."""
+    repeats = takewhile(lambda phrase: phrase.key == said[i].key, before(said, i))
+    return len(list(repeats)) % 2 == 1
 
 
 def denied_after(said: Text, end: int) -> bool:

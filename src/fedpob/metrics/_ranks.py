@@ -39,17 +39,17 @@ def rank(run: Run, next_run: Run | None) -> Rank:
         return Rank.REJECTED
     lead = _lead(run)
     earlier = list(before(run.said, run.start, Pause.SENTENCE))
-    if in_thought(iter(earlier), "so"):
+    if in_thought(takewhile(lambda phrase: not _is_letter(phrase), earlier), "so"):
         lead.add("so")
 
     if "wrong" in lead:  # but "so the wrong one is C" answers a question that asks for it
         return Rank.CHOSEN if {"so", "is"} <= lead else Rank.REJECTED
     if "is" in lead and ("answer" in lead or ("option" in lead and lead & {"right", "better"})):
         return Rank.ANSWERED
-    if "choose" in lead:
-        return Rank.CHOSEN
-
     said_of_it = lead | {verdict(run, next_run)}
+    is_subject = run.following.has("is") and not run.following.pause  # "to pick B is wrong"
+    if "choose" in lead and not ("wrong" in said_of_it and is_subject):
+        return Rank.CHOSEN
     if "wrong" in said_of_it:
         return Rank.REJECTED
     if "better" in said_of_it:
@@ -126,13 +126,17 @@ def _lead(run: Run) -> set[str]:
     return roles if said[i].pause else roles | (link.roles & {*_VERDICTS})
 
 
+def _is_letter(phrase: Phrase) -> bool:
+    return phrase.text.isupper() and not phrase.roles and len(phrase.text) == 1
+
+
 def _has_colon(phrase: Phrase) -> bool:
     return bool(re.search("[:】—]", phrase.gap))
 
 
 def _subject(backwards: list[Phrase]) -> set[str]:
     """What a clause such as "the best option is" speaks of."""
-    clause = list(takewhile(lambda p: not p.has(*TURNS) and not p.text.isupper(), backwards))
+    clause = list(takewhile(lambda p: not p.has(*TURNS) and not _is_letter(p), backwards))
     clause = clause or backwards[:1]
     if any(phrase.has("others") for phrase in clause):
         return {"maybe"}
@@ -191,7 +195,8 @@ def _is_verdict(run: Run, i: int, earlier: list[Phrase]) -> bool:
         return False
     ends_clause = all(p.has("is", "not_after", "answer", *SMALL) for p in onward(run.said, i + 1))
     compares = word.has("than") or run.said[i + 1].has("than", "because")
-    return ends_clause or compares or (is_direct and (follows_is or word.is_unspaced))
+    needs_no_verb = word.is_unspaced or (word.has("better") and word.text.islower())
+    return ends_clause or compares or (is_direct and (follows_is or needs_no_verb))
 
 
 def _is_not(tail: list[Phrase]) -> bool:
