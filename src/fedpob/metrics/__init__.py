@@ -3,6 +3,8 @@
 Each metric takes the best of the accepted answers. `paper=True` gives the normalisation of the
 paper's lineage, faults included; it changes nothing in label, number and json.
 Read this file first, and then `_replies.py`, which finds the answer in a reply.
+`_words.py` and `_phrases.py` take text apart, with the words of `_base/languages.toml`. The other
+files each read one kind of answer: letters, labels, numbers or JSON.
 """
 
 from collections import Counter
