@@ -29,8 +29,8 @@ WHEEL = f"fedpob-{fedpob.__version__}-py3-none-any.whl"
 HOW_TO_START = f"""\
 **To start**, you need Python 3.11 or newer, and the file `{WHEEL}`, which your
 teacher hands out with this notebook. Put both in one folder, and run the cells in order. The first
-cell installs fedpob from that file, and the second holds the code for the pictures. A name such as
-`docs/claims.md` is a file in fedpob's source folder, for further reading."""
+cell installs fedpob from that file, and the second holds the code for the pictures, which you need
+not read. A name such as `docs/claims.md` is a file in fedpob's source folder."""
 
 INSTALL = f"""\
 import importlib.util
@@ -107,7 +107,8 @@ def run_and_save(made: list[Cell], path: Path) -> list[Cell]:
     notebook = nbformat.from_dict(fields)  # type: ignore[no-untyped-call]
     with TemporaryDirectory() as folder:  # the kernel listens on files, and opens no port
         config = Config({"KernelManager": {"transport": "ipc", "ip": f"{folder}/kernel"}})
-        NotebookClient(notebook, timeout=120, config=config).execute(cwd=folder)
+        client = NotebookClient(notebook, timeout=120, coalesce_streams=True, config=config)
+        client.execute(cwd=folder)
     nbformat.write(notebook, path)  # type: ignore[no-untyped-call]
     return list(notebook.cells)
 

@@ -50,7 +50,7 @@ class Agent:
         return Message(self.alpha)
 
     def download(self, t: int, message: Message) -> None:
-        self.alpha = message.alpha
+        self.alpha = message.alpha.copy()  # every client gets this same message
         self.request = False
 
 

@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from teacher import ROOT, blocks, section
+from teacher import ROOT, TEACHING, blocks, section
 
 LECTURE = (ROOT / "docs" / "lecture.md").read_text(encoding="utf-8")
 CELLS = runpy.run_path(str(ROOT / "tools" / "notebook.py"))["cells"](LECTURE)
@@ -59,6 +59,13 @@ def test_the_claims_link_back_to_each_proof():
     assert len(headings) == 5
     for heading in headings:
         assert f"(lecture.md#{heading.lower().replace(' ', '-')})" in claims
+
+
+def test_the_links_to_the_explorer_name_its_presets():
+    script = (ROOT / "examples/javascript/explorer/address.js").read_text(encoding="utf-8")
+    presets = re.findall(r'^  "?([\w-]+)"?: \{$', script, re.M)
+    linked = re.findall(r"#preset=([\w-]+)", LECTURE + TEACHING)
+    assert linked and set(linked) <= set(presets)
 
 
 @pytest.mark.parametrize("answers", ["teaching.md", "test_exercises.py", "teacher.py"])
