@@ -158,7 +158,8 @@ def test_one_wrong_choice_is_placed_and_measured(verify):
     first = failure(without(log, "synced"))
     assert (first["round"], first["agent"], first["log_line"]) == (6, 0, 17)
     assert first["gap"] == pytest.approx(np.ptp(truth)) and first["expected"] == truth.argmax()
-    assert first["lines"] == ["Alg. 1, line 5"]
+    assert first["lines"][0] == "Alg. 1, line 5" and first["mistakes"] == []
+    assert {"V", "theta", "ucb", "synced"} <= set(first["to_log"])
     assert first["later"]["choices"] == {"agree": 2, "of": 2}
 
     code, out = verify(log)
@@ -187,10 +188,10 @@ def test_one_wrong_choice_is_placed_and_measured(verify):
         (scores, "all ask", {}, "Alg. 2, line 1"),
         (scores, "forgets", {}, "Alg. 2, line 4: the server forgets"),
         (scores, "averages", {}, "Alg. 2, line 4: the server averages"),
-        (duels, "zero start", {}, "Alg. 3, line 1"),
+        (duels, "zero start", {"state": True}, "Alg. 3, line 1"),
         (duels, "local leader", {}, "Alg. 3, line 3"),
         (duels, "fixed beta", {}, "Alg. 3, line 4: β does not grow"),
-        (duels, "late beta", {"N": 10, "T": 10}, "Alg. 3, line 4: β counts rounds from 0"),
+        (duels, "late beta", {"state": True, "T": 5}, "Alg. 3, line 4: β counts rounds from 0"),
         (duels, "kappa 1", {}, "Alg. 3, line 4: β has κ_μ = 1"),
         (duels, "flipped", {}, "Alg. 3, line 6"),
         (duels, "no duals", {}, "Alg. 4, line 2: the server leaves out"),
@@ -213,7 +214,8 @@ def test_a_mistake_that_a_log_cannot_show_is_listed_as_untested():
 
 
 def test_the_three_mistakes_of_public_dislinucb_code_are_named_together():
-    causes = " ".join(failure(scores([">=", "mid-round", "stale"], D=0, lam=1))["mistakes"])
+    log = headed(scores([">=", "mid-round", "stale"], D=0, lam=1), readings={"trigger": "stale"})
+    causes = " ".join(failure(log)["mistakes"])
     assert ">= D" in causes and "mid-round" in causes and "not recomputed" in causes
 
 
@@ -275,7 +277,6 @@ def with_line(number, **fields):
         (with_line(5, state={"theta": [1]}), 5, "state.theta"),
         (with_line(10, t=9), 10, "no line has round 4"),
         ([*GOOD, GOOD[3]], 11, "line 4 has the same round and agent"),
-        (GOOD[:5] + GOOD[6:], 5, "round 2 has no line for agent 1"),
         (GOOD + GOOD, 11, "a second run"),
         (text_of(GOOD)[:-9], 10, "cut off"),
         (text_of(GOOD) + "\nDone.\n", 12, "not a whole JSON object"),

@@ -164,7 +164,7 @@ def duels(
             duals[a] -= lam * (models[a] - theta)
             W = W + np.outer(U[i] - U[j], U[i] - U[j])
             if state:
-                log[-1]["state"] = {"theta_a": models[a].copy(), "theta": theta}
+                log[-1]["state"] = {"theta_a": models[a].copy(), "theta": theta, "ucb": ucb}
         weight = {"no duals": 0, "times lam": lam}.get("".join(bugs), 1 / lam)
         theta = models.mean(axis=0) - weight * duals.mean(axis=0)
     return log

@@ -12,7 +12,7 @@ from fedpob._harness.records import Run
 from fedpob._harness.span import arms_for
 from fedpob.adapter._protocol import READINGS, Json, plain
 from fedpob.cli._terminal import one_line
-from fedpob.conformance._log.reader import ALGORITHMS, FORMAT
+from fedpob.conformance._log.header import ALGORITHMS, FORMAT
 from fedpob.experiments import Replay, find_method, load_tables
 from fedpob.methods import Setup
 from fedpob.tasks import Table

@@ -2,18 +2,18 @@
 
 import argparse
 import json
-import shlex
 import signal
 import sys
 from collections.abc import Callable
 
 from fedpob._base.checks import check_positive
+from fedpob._base.shell import shell_line
 from fedpob.adapter._protocol import Json
 from fedpob.conformance._lockstep.child import TIMEOUT, Child
 from fedpob.conformance._lockstep.report import report_text
 from fedpob.conformance._lockstep.verify import verify
 from fedpob.conformance._log.check import verify_log
-from fedpob.conformance._log.report import log_text
+from fedpob.conformance._log.text import log_text
 
 _EXIT_CODES = {"pass": 0, "mismatch": 1, "fault": 2}
 
@@ -40,7 +40,7 @@ def _run(args: argparse.Namespace) -> int:
         flags = ["--case", case, "--seed", str(args.seed)]
         if args.timeout != TIMEOUT:
             flags += ["--timeout", f"{args.timeout:g}"]
-        return shlex.join(["fedpob", "verify", *flags, "--", *args.candidate])
+        return shell_line(["fedpob", "verify", *flags, "--", *args.candidate])
 
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that we clean up
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import fedpob
 from fedpob import Array
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._lines import Line, lines_of
+from fedpob.conformance._engine.lines import Line, lines_of
 from fedpob.conformance._lockstep.replies import read_list
 from fedpob.conformance._lockstep.trial import Trial
 
@@ -118,7 +118,7 @@ class DuelTrial(Trial):
             self.made("theta_a", x=X, omega=outcomes, **given)
             allowed = self.solver_tolerance * (1 + np.abs(expected).max())
             theta_a = self.compare("theta_a", expected, self.need("theta_a"), allowed)
-            self.doubts[a, "theta_a"] = set()  # right or wrong, line 7 is judged with this one
+            self.doubts.seen((a, "theta_a"))  # right or wrong, line 7 is judged with this one
             return theta_a
 
         self.ask("observe", a, choice=pair, feedback=omega)

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NotRequired, TypedDict
 
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._lines import Line
+from fedpob.conformance._engine.lines import Line
 from fedpob.conformance._lockstep.replies import writable
 
 

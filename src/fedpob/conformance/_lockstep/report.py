@@ -1,11 +1,11 @@
 """The report of a check: its fields, and its text."""
 
 import json
-from itertools import groupby
 from typing import Any, NotRequired, TypedDict
 
 from fedpob._base.writing import printable
 from fedpob.adapter._protocol import READINGS, SMALL, Json
+from fedpob.conformance._engine.lines import lines_text
 from fedpob.conformance._lockstep.cases import case_names
 from fedpob.conformance._lockstep.findings import Finding
 
@@ -67,7 +67,7 @@ def _title(failure: Finding) -> str:
 
 
 def _rows(failure: Finding) -> list[str]:
-    rows = [("where", _where(failure.get("lines", []))), ("reply", _reply(failure))]
+    rows = [("where", lines_text(failure.get("lines", []))), ("reply", _reply(failure))]
     label = "inputs"
     for name, value in failure.get("inputs", {}).items():
         rows.append((label, f"{name} = {_shown(value)}"))
@@ -83,15 +83,6 @@ def _rows(failure: Finding) -> list[str]:
         rows.append(("hint", failure.get("hint", "")))
     rows.append(("replay", failure.get("replay", "")))
     return [f"  {label:9}{text}" for label, text in rows if text]
-
-
-def _where(lines: list[str]) -> str:
-    """As in "Alg. 1, line 3 or 4; or Alg. 2, line 4"."""
-    groups = []
-    for head, group in groupby(lines, lambda line: line.rpartition(" ")[0]):
-        numbers = [line.split()[-1] for line in group]
-        groups.append(f"{head} {' or '.join(numbers)}")
-    return "; or ".join(groups)
 
 
 def _reply(failure: Finding) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import fedpob
 from fedpob import Array
 from fedpob.adapter._protocol import Fault
-from fedpob.conformance._lines import Line, lines_of
+from fedpob.conformance._engine.lines import Line, lines_of
 from fedpob.conformance._lockstep.trial import Trial
 
 
@@ -127,7 +127,7 @@ class ScoreTrial(Trial):
         if abs(value - agent.D) <= self.trigger_error(agent) and self.name != "tie":
             return
         if self.name == "tie" and not self.failed:
-            self.doubts[self.a, "sync"] = {self.LINES["observe"]["sync"]}
+            self.doubts.made((self.a, "sync"), [self.LINES["observe"]["sync"]])
         if got != (value > agent.D):
             self.wrong("sync", not got, got, f"line 8 compares {value:.9g} with D = {agent.D:g}")
 

@@ -3,11 +3,11 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import softmax
 
 from fedpob import Array, fedone
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._lines import Line, lines_of
+from fedpob.conformance._engine.lines import Line, lines_of
+from fedpob.conformance._engine.tokens import adamw_error, gradient_terms
 from fedpob.conformance._lockstep.replies import read_list
 from fedpob.conformance._lockstep.trial import Trial
 
@@ -33,10 +33,9 @@ class _GuidedClient(fedone.Agent):
     def adamw_error(self, rounding: float) -> Any:
         """AdamW divides by the size of ĝ, so where ĝ is 0 it magnifies rounding, and keeps it."""
         _, logits, tokens = self.drawn
-        sampled = (tokens[:, :, None] == np.arange(logits.shape[1])).any(axis=0)
-        terms = (sampled + softmax(logits, axis=1)) * self.chain_factor()
+        terms = gradient_terms(logits, tokens) * self.chain_factor()
         self.rounding = np.maximum(self.rounding, rounding * terms)
-        return self.eta * np.minimum(10, self.rounding / (np.sqrt(self.moments.v) + 1e-8))
+        return self.eta * adamw_error(self.rounding, self.moments)
 
 
 class TokenTrial(Trial):

@@ -2,9 +2,7 @@
 
 A trial runs the reference beside the candidate. It accepts any choice within tolerance of the
 best, and goes on with the candidate's choice. Every message that it sends is the reference's.
-
-Each value has its *doubts*: the line that made it, and the doubts of the values it was made from.
-A value that is seen to be right has none left. A wrong one is blamed on its doubts.
+A wrong value is blamed on its doubts, as in a log: see `_engine/doubts.py`.
 """
 
 import contextlib
@@ -17,12 +15,13 @@ import numpy as np
 import fedpob
 from fedpob import Array
 from fedpob.adapter._protocol import MATRICES, READINGS, SMALL, Fault, Json, plain
-from fedpob.conformance._lines import Line, line_name
+from fedpob.conformance._engine.doubts import Doubts
+from fedpob.conformance._engine.lines import Line, line_name
 from fedpob.conformance._lockstep.cases import CASES
 from fedpob.conformance._lockstep.findings import Finding, Findings
 from fedpob.conformance._lockstep.hints import hint
 from fedpob.conformance._lockstep.replies import need, read_list, read_numbers, read_row
-from fedpob.conformance._log.reader import FORMAT
+from fedpob.conformance._log.header import FORMAT
 
 Ask = Callable[[Json], Json]
 
@@ -69,7 +68,7 @@ class Trial:
         self.reply: Json = {}
         self.state: Json = {}
         self.inputs: Json = {}  # of the value that was made last
-        self.doubts: dict[tuple[int | None, str], set[Line]] = {}  # by agent and value
+        self.doubts = Doubts()
         self.causes: dict[Line, str] = {}  # lines whose values were seen to be off, and how
         self.failed = False
         self.settings: Json = {}  # the first line of the log, if a log can describe the case
@@ -134,13 +133,13 @@ class Trial:
                 self.causes[line] = f"{name} was already wrong after start"
             if doubted and not self.vouched(name):
                 for a in range(self.N):
-                    self.doubts[a, name] = {line}
+                    self.doubts.made((a, name), [line])
 
     def keeps(self, set_by: Line, **values: Any) -> None:
         """Values that this request should leave alone. A change is no failure until it matters."""
         for name, value in values.items():
-            if not self.doubts.get((self.a, name)) and self.glance(name, value) is False:
-                self.doubts[self.a, name] = {set_by}
+            if not self.doubts.of((self.a, name)) and self.glance(name, value) is False:
+                self.doubts.made((self.a, name), [set_by])
                 self.causes[set_by] = f"{name} changed in {self.op}: do two names share one array?"
 
     def glance(self, name: str, expected: Any) -> bool | None:
@@ -153,19 +152,17 @@ class Trial:
 
     def made(self, name: str, /, **inputs: Any) -> None:
         """In the current request, the candidate makes this value from these."""
-        doubts = {self.LINES[self.op][name]}
-        for source in inputs:
-            doubts |= self.doubts.get((self.a, source), set())
+        lines = {self.LINES[self.op][name]}
         if self.role == "loop":
-            doubts |= self.unseen_in_loop()
-        self.doubts[self.a, name] = doubts
+            lines |= self.unseen_in_loop()
+        self.doubts.made((self.a, name), lines, [(self.a, source) for source in inputs])
         self.inputs = inputs
 
     def shows(self, name: str, expected: Any, /, **inputs: Any) -> None:
         """A value that the candidate may report in its state."""
         self.made(name, **inputs)
         if self.vouched(name):
-            self.doubts[self.a, name] = set()
+            self.doubts.seen((self.a, name))
         elif name in self.state and not self.left_out(name):
             self.findings.reported.add(name)
             self.compare(name, expected, self.state[name], in_state=True)
@@ -197,7 +194,7 @@ class Trial:
         self.findings.comparisons += 1
         gaps = np.abs(numbers - expected)
         if (gaps <= allowed).all():
-            self.doubts[self.a, name] = set()
+            self.doubts.seen((self.a, name))
             return numbers
 
         more: Json = {}
@@ -226,7 +223,7 @@ class Trial:
     # Blaming
 
     def wrong(self, name: str, expected: Any, got: Any, why: str, **more: Any) -> None:
-        lines = self.doubts[self.a, name]
+        lines = self.doubts.lines((self.a, name))
         for line, cause in self.causes.items():
             if line in lines:
                 lines = {line}
@@ -273,9 +270,9 @@ class Trial:
     def fault(self, fault: Fault) -> Finding:
         failure = self.failure(str(fault))
         failure["kind"] = "fault"
-        if (self.a, fault.field) in self.doubts:
+        if lines := self.doubts.lines((self.a, fault.field)):
             failure["field"] = fault.field
-            failure["lines"] = [line_name(x) for x in sorted(self.doubts[self.a, fault.field])]
+            failure["lines"] = [line_name(line) for line in sorted(lines)]
         return failure
 
     def failure(self, why: str) -> Finding:
@@ -326,7 +323,7 @@ class Trial:
             raise Fault(f"uploaded must be a list of agents, not {uploaded!r:.60}")
         if uploaded and "played" in self.state:
             self.findings.reported.add("played")
-            self.doubts[None, "played"] = {self.LINES["round"]["played"]}
+            self.doubts.made((None, "played"), [self.LINES["round"]["played"]])
             self.inputs = {}
             self.compare("played", self.N, self.state["played"], allowed=0)
         return choices, uploaded
@@ -343,9 +340,10 @@ class Trial:
     def all_uploaded(self, uploaded: list[Any]) -> None:
         everyone = list(range(self.N))
         self.a = None
-        self.doubts[None, "uploaded"] = {self.LINES["round"]["uploaded"]}
+        lines = [self.LINES["round"]["uploaded"]]
         if self.state.get("played") != self.N:  # it may have synced in mid-round
-            self.doubts[None, "uploaded"].add(self.LINES["round"]["played"])
+            lines.append(self.LINES["round"]["played"])
+        self.doubts.made((None, "uploaded"), lines)
         self.inputs = {}
         if sorted(uploaded) != everyone:
             self.wrong("uploaded", everyone, uploaded, "every agent uploads, once")

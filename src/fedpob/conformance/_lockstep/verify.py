@@ -8,7 +8,8 @@ from typing import Any, Protocol
 from fedpob._base.blas import one_thread
 from fedpob._base.checks import check_integer
 from fedpob.adapter._protocol import PARTS, PROTOCOL, READINGS, Fault, Json
-from fedpob.conformance._lines import Line
+from fedpob.conformance._engine.lines import Line
+from fedpob.conformance._engine.readings import other_readings
 from fedpob.conformance._lockstep.cases import PLAIN, case_names
 from fedpob.conformance._lockstep.diagnosis import diagnose
 from fedpob.conformance._lockstep.duels import DuelTrial
@@ -17,7 +18,6 @@ from fedpob.conformance._lockstep.report import Report, Summary
 from fedpob.conformance._lockstep.scores import ScoreTrial
 from fedpob.conformance._lockstep.tokens import TokenTrial
 from fedpob.conformance._lockstep.trial import Hello, Trial
-from fedpob.conformance._readings import changes_from, every_reading
 
 _TRIALS: dict[str, type[Trial]] = {"fedpob": ScoreTrial, "pref": DuelTrial, "fedone": TokenTrial}
 _REQUESTS = {
@@ -204,9 +204,7 @@ def _other_reading(
     if role == "server":
         return None
     declared = {name: [value] for name, value in hello.readings.items()}
-    changes = [changes_from(declared, each) for each in every_reading(READINGS[algorithm])]
-
-    for change in sorted(filter(None, changes), key=len):
+    for _, change in other_readings(declared, READINGS[algorithm]):
         findings = Findings(set(), first_only=True)
         changed = hello._replace(readings=hello.readings | change)
         _try_part(session, changed, part, names, seed, findings)

@@ -1,5 +1,5 @@
 """Check a recorded run. Read `check` first.
 
-`reader` reads the log, `followers` play its choices beside the algorithm, `mistakes` is the
-catalogue of known mistakes, and `report` writes the verdict.
+`reader` reads the log, with `header` for its first line and `fields` for single values. The engine
+follows it, and `report` and `text` give the verdict.
 """

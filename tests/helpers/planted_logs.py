@@ -1,7 +1,7 @@
 """Four scripts that own their loops, and mistakes to plant in them, each as one edit of the source.
 
-The scripts share no code with fedpob, and the mistakes are model-written. They were written down
-before the checker's way of placing a fault in a log was. benchmarks/blind_logs.py runs them all.
+The scripts share no code with fedpob, and the mistakes are model-written. The check of logs was
+developed on these; blind_logs.py has some on which it was not.
 """
 
 from typing import NamedTuple
@@ -215,17 +215,22 @@ EDITS = [
 DETAILS = {"choices": (), "model": ("theta", "alpha", "synced", "noise"), "all": None}
 
 
-def run(script, old="", new="", *, seed=0, late=False, detail="all"):
-    """The log. With `late`, state is from the end of its round, and FedOne's α is the upload."""
-    assert not old or script.count(old) == 1, f"{old} must fit exactly one place"
+def run(script, *changes, seed=0, late=False, detail="all"):
+    """The log, after these edits: an old text, its new text, and so on.
+
+    With `late`, state is from the end of its round, and FedOne's α is the upload.
+    """
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert script.count(old) == 1, f"{old} must fit exactly one place"
+        script = script.replace(old, new)
     names = {"np": np, "rng": np.random.default_rng(seed), "late": late}
-    exec(script.replace(old, new) if old else script, names)
+    exec(script, names)
     header, *lines = names["log"]
     kept = DETAILS[detail]
     if kept is None:
         return [header, *lines]
     for line in lines:
-        line["state"] = {name: value for name, value in line["state"].items() if name in kept}
+        line["state"] = {k: value for k, value in line.get("state", {}).items() if k in kept}
         for name in {"synced", "noise"} - set(kept):
             line.pop(name, None)
     return [header, *lines]
