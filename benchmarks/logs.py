@@ -1,4 +1,4 @@
-"""The CPU time of `fedpob verify --log` at the paper's scale: python benchmarks/logs.py"""
+"""The CPU time of `fedpob verify --log` on large logs: python benchmarks/logs.py"""
 
 import json
 import resource
@@ -43,6 +43,28 @@ def recorded(algorithm: str, arms: Array, rng: np.random.Generator) -> list[dict
     return lines
 
 
+def linucb(rounds: int, per_action: bool, rng: np.random.Generator) -> list[dict[str, Any]]:
+    """Ten arms at d = 20: new ones in each round, or one context and a model for each."""
+    header = {"format": 1, "algorithm": "linucb", "lam": 1, "nu": 1}
+    lines: list[dict[str, Any]] = [header | {"actions": 10} if per_action else header]
+    truth = rng.normal(0, 0.2, (10 if per_action else 1, 20))
+    V = np.tile(np.eye(20), (len(truth), 1, 1))
+    inverse = V.copy()
+    b = np.zeros_like(truth)
+    for _ in range(rounds):
+        X = np.tile(rng.normal(size=20), (10, 1)) if per_action else rng.normal(size=(10, 20))
+        Z = (inverse @ X[:, :, None])[:, :, 0]
+        p = int(np.argmax(np.sum(Z * b, axis=1) + np.sqrt(np.sum(Z * X, axis=1))))
+        k = p if per_action else 0
+        reward = X[p] @ truth[k] + rng.normal()
+        V[k] += np.outer(X[p], X[p])
+        b[k] += reward * X[p]
+        inverse[k] = np.linalg.inv(V[k])
+        seen = {"context": X[0].tolist()} if per_action else {"arms": X.tolist()}
+        lines.append(seen | {"choice": p, "feedback": reward})
+    return lines
+
+
 def check(lines: list[dict[str, Any]], folder: Path) -> str:
     path = folder / "run.jsonl"
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
@@ -60,6 +82,14 @@ def main() -> None:
     arms /= np.linalg.norm(arms, axis=2, keepdims=True)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        for per_action in (False, True):
+            kind = "a model for each action" if per_action else "new arms"
+            lines = linucb(20_000, per_action, rng)
+            print(f"linucb, {kind}, 5,000 rounds: {check(lines[:5001], folder)}")
+            print(f"linucb, {kind}, 20,000 rounds: {check(lines, folder)}")
+            lines[-1]["choice"] = (lines[-1]["choice"] + 1) % 10
+            print(f"linucb, {kind}, last choice wrong: {check(lines, folder)}", flush=True)
+
         np.save(folder / "arms.npy", arms)
         for algorithm in ("fedpob", "fedpob-pref"):
             lines = recorded(algorithm, arms, rng)

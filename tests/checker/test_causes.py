@@ -135,6 +135,12 @@ def test_of_two_mistakes_the_one_upstream_is_reported(no_catalogue):
     assert lines(run(FEDPOB, *ridge, "+ nu * np.sqrt", "+ np.sqrt")) == ["Alg. 1, line 3"]
 
 
+def test_two_mistakes_are_not_blamed_on_a_line_that_both_depend_on(no_catalogue):
+    in_line_4 = ("bs[a] + bn[a])", "2 * (bs[a] + bn[a]))")
+    in_line_5 = ("ucb.argmax()", "ucb.argmax() if t < 5 else 0")
+    assert "Alg. 1, line 4" in lines(run(FEDPOB, *in_line_4, *in_line_5, detail="model"))
+
+
 def test_a_value_that_is_logged_at_changing_moments_is_not_blamed(no_catalogue):
     bug = ("ucb.argmax()", "ucb.argmax() if t < 20 else ucb.argmin()")
     early, late = run(LINUCB, *bug), run(LINUCB, *bug, late=True)

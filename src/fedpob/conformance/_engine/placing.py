@@ -113,14 +113,22 @@ def _suspects(trace: Trace) -> frozenset[Step]:
     """The doubts of the first failure, less those that the later rounds rule out."""
     if not trace.failures:
         return frozenset()
+    fields = trace.follower.run.fields
     cleared = _cleared(trace)
     doubts = [check.doubts - cleared or check.doubts for check in trace.failures]
 
-    # If one line can account for every failure, there is no reason to suspect two.
     lines = [_lines(each) for each in doubts if each]
+    surely_wrong = {line for each in lines if len(each) == 1 for line in each}
+    if steps := {step for step in doubts[0] if step.line in surely_wrong}:
+        return frozenset(steps)
+
+    # If one line can account for every failure, let off the others that were ever seen to work.
     common = set.intersection(*lines) if lines else set()
-    likely = common or {line for each in lines if len(each) == 1 for line in each}
-    return frozenset(step for step in doubts[0] if step.line in likely) or doubts[0]
+    right = [check for check in trace.checks if check.field in fields and check.agrees()]
+    working = _rounds([check for check in right if check.expected.any()])
+    if not common:
+        return doubts[0]
+    return frozenset(step for step in doubts[0] if step.line in common or step not in working)
 
 
 def _lines(doubts: frozenset[Step]) -> set[Line]:

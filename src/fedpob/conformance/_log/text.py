@@ -4,7 +4,7 @@ import json
 import textwrap
 
 from fedpob._base.writing import printable
-from fedpob.conformance._engine.lines import lines_text
+from fedpob.conformance._engine.lines import MADE_BY, Line, line_name, lines_text
 from fedpob.conformance._log.report import Agreement, LogReport, Mismatch
 
 _OUTSIDE_STATE = ("synced", "noise")
@@ -25,7 +25,7 @@ def log_text(report: LogReport) -> str:
     for failure in report["failures"]:
         agent = "" if one_linucb else f", agent {failure['agent']}"
         place = f"round {failure['round']}{agent} (line {failure['log_line']} of the log)"
-        out += [f"MISMATCH in {place}", *_failure_rows(failure), ""]
+        out += [f"MISMATCH in {place}", *_failure_rows(failure, report["algorithm"]), ""]
 
     agents = "" if one_linucb else f"{report['agents']} agent(s), "
     size = f"{agents}{report['rounds']} round(s)"
@@ -37,7 +37,7 @@ def log_text(report: LogReport) -> str:
     return printable("\n".join(out))
 
 
-def _failure_rows(failure: Mismatch) -> list[str]:
+def _failure_rows(failure: Mismatch, algorithm: str) -> list[str]:
     out = _rows("why", [failure["message"]])
     if failure["mistakes"]:
         first, *others = failure["mistakes"]
@@ -46,15 +46,21 @@ def _failure_rows(failure: Mismatch) -> list[str]:
     elif failure["matches"]:
         out += _rows("cause", [f"the log passes if you declare {json.dumps(failure['matches'])}"])
     else:
-        out += _rows("where", [_where(failure["lines"])])
+        out += _rows("where", [_where(failure["lines"], MADE_BY[algorithm][failure["field"]])])
         out += _rows("cause", [_unknown(failure)])
     return out + _rows("later", [_tally_text(failure["later"])])
 
 
-def _where(lines: list[str]) -> str:
-    if len(lines) == 1 and lines[0] in _STEPS:
-        return f"{lines[0]}: {_STEPS[lines[0]]}"
-    return lines_text(sorted(lines))
+def _where(lines: list[str], own: Line) -> str:
+    """`own` made the value that is wrong."""
+    first, *others = lines
+    if others and first != line_name(own):
+        return lines_text(lines)
+    if first in _STEPS:
+        first += f" ({_STEPS[first]})"
+    if others:
+        return f"{first}, or a line that its inputs come from: {lines_text(others)}"
+    return first
 
 
 def _unknown(failure: Mismatch) -> str:
