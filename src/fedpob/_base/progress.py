@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 _FIRST_GAP = 5.0  # seconds; the gaps then grow
 _LONGEST_GAP = 60
-_LINE = "fedpob: {n:,} of {total:,} {unit}s after {elapsed}"
+_LINE = "fedpob: {desc}{n:,} of {total:,} {unit}s after {elapsed}"
 
 
 class _Lines(tqdm):  # type: ignore[type-arg]
