@@ -33,6 +33,8 @@ class Setup:
     examples: Sequence[int] = ()  # for each agent, how many examples it has
     calls: int = 0  # the budget of each agent
     starts: Sequence[int | None] = ()  # for each agent, the row of the prompt in use today
+    # For each agent, a number for each example, which examples with one input share.
+    inputs: Sequence[Sequence[int] | None] = ()
 
     def rng(self, agent: int | None = None) -> np.random.Generator:
         """One agent's own random stream, or the stream that all parties share."""

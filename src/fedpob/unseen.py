@@ -15,7 +15,7 @@ import numpy as np
 
 from fedpob import Array, experiments
 from fedpob._base import streams
-from fedpob._base.cells import Cell
+from fedpob._base.cells import Cell, Partners
 from fedpob._base.checks import check_integer
 from fedpob._harness.calls import NamedFinalist, play_calls
 from fedpob._harness.records import Run, answer_rows
@@ -47,6 +47,7 @@ class Unseen(Run):
     exhaustive_gain: float  # of the prompt that is best on all the validation examples
     tried: NotRequired[list[int]]
     finalists: NotRequired[list[list[NamedFinalist]]]
+    partners: NotRequired[list[Partners | None]]
 
 
 def replay(

@@ -249,4 +249,5 @@ class RaceNode(Node):
 
     def result(self, picks: list[Any], feedback: list[Any]) -> Result:
         finalists = self.agent.finalists()
-        return Result(picks, finalists[0]["row"], finalists[0]["estimate"], finalists)
+        partners = self.agent.partners() if hasattr(self.agent, "partners") else None
+        return Result(picks, finalists[0]["row"], finalists[0]["estimate"], finalists, partners)

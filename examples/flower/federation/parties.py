@@ -25,6 +25,7 @@ class Result(NamedTuple):
     best: Any  # the best prompt's row or, if the method wrote it, its text
     score: float | None = None
     finalists: Sequence[Mapping[str, Any]] = ()  # of a race
+    partners: dict[str, float] | None = None  # how alike the other nodes of a race look
 
     def text(self, pool: Pool) -> str:
         if isinstance(self.best, str):
@@ -103,7 +104,7 @@ class LiveParty:
         self.scores = team.scores
         examples = b""
         if races(terms):
-            self.pool = Pool(team.prompts, team.embeddings, team.examples, team.start)
+            self.pool = Pool(team.prompts, team.embeddings, team.examples, team.start, team.inputs)
             count = f"{team.examples} {team.start} ".encode()
             examples = count + Path(config.flags["examples"]).read_bytes()
         elif writes(terms):
@@ -118,7 +119,11 @@ class LiveParty:
     def report(self, result: Result) -> None:
         try:
             text = self._team.finish(
-                result.picks, result.best, result.finalists, agents=self._agents
+                result.picks,
+                result.best,
+                result.finalists,
+                partners=result.partners,
+                agents=self._agents,
             )
         except RuntimeError:  # the test could not be bought, but the search has its answer
             _print_best(self.pool, result)

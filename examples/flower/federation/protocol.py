@@ -35,6 +35,7 @@ class Pool(NamedTuple):
     embeddings: Array
     examples: int = 1  # how many a race may use
     start: int | None = None  # the row of the prompt in use today
+    inputs: list[int] | None = None  # a number for each example, which repeats of an input share
 
 
 def make_terms(config: Mapping[str, Any]) -> Terms:
@@ -124,6 +125,7 @@ def make_setup(terms: Terms, pools: list[Pool]) -> methods.Setup:
         examples=[pool.examples for pool in pools],
         calls=terms.get("calls", 0),
         starts=[pool.start for pool in pools],
+        inputs=[pool.inputs for pool in pools],
     )
 
 

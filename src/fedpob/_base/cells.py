@@ -13,6 +13,7 @@ from fedpob._base.checks import check_array
 
 Cell = tuple[int, int]  # (row of the pool, example)
 Integers = NDArray[np.int64]
+Partners = dict[str, float]  # the chances that they are "alike", "unrelated" or "opposite"
 FINALISTS = 5
 
 
@@ -91,6 +92,15 @@ def checked_cells(cells: Sequence[Cell], prompts: int, examples: int) -> Integer
 
 def checked_scores(scores: Sequence[float], cells: Integers) -> Array:
     return check_array("the scores", scores, len(cells))
+
+
+def first_copies(inputs: Sequence[int] | None, examples: int) -> Integers:
+    """For each example, the first one that has its input. `inputs` has a number for each."""
+    if inputs is None:
+        return np.arange(examples)
+    numbers = check_array("inputs", inputs, examples)
+    _, first, places = np.unique(numbers, return_index=True, return_inverse=True)
+    return first[places]
 
 
 def with_start(ranking: Sequence[int], start: int | None) -> list[int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, cast
 
-from fedpob._base.cells import Cell, Finalist, checked_cells, checked_scores
+from fedpob._base.cells import Cell, Finalist, Partners, checked_cells, checked_scores
 from fedpob._base.checks import check_integer
 from fedpob._harness.contract import checked_row
 from fedpob._harness.ledger import Ledger, metered_team
@@ -27,6 +27,7 @@ class Race(Run):
     calls: int  # the budget of each agent
     tried: list[int]  # how many prompts each agent tried
     finalists: list[list[NamedFinalist]]  # for each agent, its answer first
+    partners: list[Partners | None]  # for each agent, how alike the others look
 
 
 @dataclass
@@ -122,6 +123,7 @@ def play_calls(
         "calls": setup.calls,
         "tried": tried,
         "finalists": finalists,
+        "partners": [agent.partners() if hasattr(agent, "partners") else None for agent in agents],
     }
 
 

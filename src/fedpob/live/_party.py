@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from fedpob import Array
+from fedpob._base.cells import Partners
 from fedpob._harness.records import recorded_settings
 from fedpob.live._finalists import found_by_racing
+from fedpob.live._intervals import input_numbers
 from fedpob.live._result import Found
 from fedpob.live._run import Session
 from fedpob.store import Usage
@@ -61,6 +63,11 @@ class Party:
         """How many examples the search may use. They are shuffled already."""
         return len(self._team.splits.validation)
 
+    @property
+    def inputs(self) -> list[int]:
+        """A number for each of those examples, which examples with one input share."""
+        return input_numbers(self._order)
+
     @cached_property
     def _order(self) -> list[Example]:
         return self._team.race_order(self._session.plan.job.seed)
@@ -87,13 +94,15 @@ class Party:
         picks: Sequence[Any],
         best: int,
         finalists: Sequence[Mapping[str, Any]] = (),
+        *,
+        partners: Partners | None = None,
         **facts: Any,
     ) -> str:
         """Test the winner, write the files of `optimize`, and return its report.
 
         `picks` has the query of each round: a row, a pair of rows or, in a race, a list of
-        (row, example). `best` is the agent's answer, and a race has `finalists` too. `facts`, such
-        as the federation's number of `agents`, go into the record.
+        (row, example). `best` is the agent's answer, and a race has `finalists` and `partners`
+        too. `facts`, such as the federation's number of `agents`, go into the record.
         """
         plan = self._session.plan
         settings = recorded_settings(plan.method.settings(plan.settings))
@@ -112,7 +121,7 @@ class Party:
                 raise ValueError("a race ends with its finalists")
             named = [{**finalist, "prompt": self._sent[finalist["row"]]} for finalist in finalists]
             run |= {"feedback": [[self.scores(cells) for cells in picks]], "finalists": [named]}
-            found = found_by_racing(self._team, self._sent, [named], plan.job.start)
+            found = found_by_racing(self._team, self._sent, [named], partners)
         else:
             rows = [row for query in picks for row in np.atleast_1d(query)]
             run["evaluations"] = len(rows)

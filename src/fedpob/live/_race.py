@@ -12,6 +12,7 @@ from fedpob._harness.calls import Race, play_calls
 from fedpob.live._excerpts import excerpt
 from fedpob.live._finalists import found_by_racing
 from fedpob.live._inputs import progress_bar
+from fedpob.live._intervals import input_numbers
 from fedpob.live._job import Plan
 from fedpob.live._kept import STEPS_FILE, digest, read_kept, write_kept
 from fedpob.live._lineup import Lineup
@@ -34,6 +35,7 @@ def race(plan: Plan, lineup: Lineup) -> tuple[Race, list[Found]]:
         examples=[len(own) for own in examples],
         calls=plan.job.calls or 0,
         starts=[lineup.texts(a).index(start) if start else None for a in range(plan.agents)],
+        inputs=[input_numbers(own) for own in examples],
     )
     settings = _settings(plan, lineup)
     sizes = zip(setup.prompts, examples, strict=True)
@@ -58,15 +60,22 @@ def race(plan: Plan, lineup: Lineup) -> tuple[Race, list[Found]]:
         agents = lineup.agents_of(team)
         pool = [prompt for a in agents for prompt in setup.prompts[a]]
         finalists = [run["finalists"][a] for a in agents]
-        found.append(found_by_racing(team, pool, finalists, start))
+        partners = run["partners"][agents[0]] if team.name else None
+        found.append(found_by_racing(team, pool, finalists, partners))
     return run, found
 
 
 def _examples_of(agent: int, lineup: Lineup) -> list[Example]:
-    """The agents of one team divide its examples, or their sums would count an outcome twice."""
+    """The agents of one team divide its inputs, or their sums would count an outcome twice."""
     team = lineup.teams[agent]
     agents = lineup.agents_of(team)
-    return team.race_order(lineup.plan.job.seed)[agents.index(agent) :: len(agents)]
+    examples = team.race_order(lineup.plan.job.seed)
+    numbers = input_numbers(examples)
+    if max(numbers) + 1 < len(agents):
+        counts = f"{max(numbers) + 1} different input(s) among {len(agents)} agents"
+        raise ValueError(f"a race cannot divide {counts}: use fewer agents")
+    numbered = zip(numbers, examples, strict=True)
+    return [example for number, example in numbered if agents[number % len(agents)] == agent]
 
 
 def _leader_text(team: str, leader: str, start: str | None) -> str:

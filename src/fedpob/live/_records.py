@@ -2,6 +2,7 @@
 
 from typing import NotRequired, TypedDict
 
+from fedpob._base.cells import Partners
 from fedpob.experiments import Run
 from fedpob.live._intervals import Interval
 from fedpob.live._refusals import RefusedRow
@@ -76,6 +77,7 @@ class Result(TypedDict):
     classes: list[ClassScores]
     refusals: list[RefusedRow]
     unread: Unread
+    likeness: Partners | None  # of the other teams in a race
     test_inputs: int  # fewer than the test's rows if some repeat an input
 
 

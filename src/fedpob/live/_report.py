@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from fedpob._base.cells import Partners
 from fedpob._base.writing import printable
 from fedpob.live._excerpts import excerpt
 from fedpob.live._intervals import Interval
@@ -13,6 +14,7 @@ from fedpob.live._unread import DOUBT, Unread
 
 _MOST_CLASSES = 12
 _MOST_REFUSALS = 10
+_SURE = 0.9  # the chance from which the report says what the partners are like
 
 
 def report(result: Result, metric: str, search: Sequence[str]) -> str:
@@ -23,6 +25,7 @@ def report(result: Result, metric: str, search: Sequence[str]) -> str:
         _scores(result, metric) + repeats + _verdict(result),
         _unread_lines(result["unread"]),
         _finalists(result) if _raced(result) else _runners_up(result),
+        _partner_lines(result["likeness"]),
         _classes(result),
         _refusal_lines(result["refusals"]),
         [*search, _coverage(result)],
@@ -192,6 +195,20 @@ def _finalists(result: Result) -> list[str]:
             line += f"  {standing['chance']:11.0%}"
         lines.append(f"{line}  {_name(standing, result, 98 - len(line))}")
     return lines
+
+
+def _partner_lines(partners: Partners | None) -> list[str]:
+    if partners is None:
+        return []
+    verdict = "Your calls do not show yet whether the same prompts work for them."
+    if partners["alike"] >= _SURE:
+        verdict = "The same prompts seem to work for them, so their calls helped to choose yours."
+    elif partners["opposite"] >= _SURE:
+        verdict = "What works for you seems to fail for them: check both sides' labels and metric."
+    elif partners["alike"] <= 1 - _SURE:
+        verdict = "Other prompts seem to work for them, so the race did not follow them."
+    chances = ", ".join(f"{kind} {chance:.0%}" for kind, chance in partners.items())
+    return [f"Partners, by the chance of each case: {chances}", verdict]
 
 
 def _name(standing: Standing, result: Result, width: int) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob import Array
+from fedpob._base.cells import Partners
 from fedpob.live._grading import Grader
 from fedpob.live._inputs import progress_bar
 from fedpob.live._intervals import (
@@ -39,6 +40,7 @@ class Found(NamedTuple):
     finalists: Sequence[Standing] = ()  # of a race, the winner first
     judged: bool = False
     calls: int = 0  # of a race
+    partners: Partners | None = None  # in a race with other teams
 
 
 def assess(team: LiveTeam, found: Found, start: str | None) -> Result:
@@ -75,6 +77,7 @@ def assess(team: LiveTeam, found: Found, start: str | None) -> Result:
         "classes": _classes(team, winner, start),
         "refusals": team.scorer.refusals(),
         "unread": _unread(team, winner, on_test=rejected is not None),
+        "likeness": found.partners,
         "test_inputs": len(set(input_numbers(team.splits.test))),
     }
     team.scorer.finish(list_refusals=False)

@@ -11,55 +11,50 @@
 The model is  score = φ(prompt)ᵀθ + h(example) + noise,  with θ ~ N(0, σ²I / λ) and a flat prior
 on each h. Taking out each example's mean removes h, and leaves a ridge regression whose sums add
 up across teams. Read `Agent.select` first. `_base/cells.py` makes the sums, `_exchange.py`
-exchanges them, and docs/race.md has the measurements. The examples must be in random order.
+exchanges them, `_belief.py` weighs the partners' sums against the agent's own, and `_estimates.py`
+says how good the finalists are. docs/race.md has the measurements. The examples must be in random
+order.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from fedpob import Array
-from fedpob._base import streams
 from fedpob._base.blas import one_thread
-from fedpob._base.cells import Bought, Cell, Finalist, with_start
+from fedpob._base.cells import Bought, Cell, Finalist, Statistics, first_copies, with_start
 from fedpob._base.checks import check_integer
 from fedpob.methods import Method, Setup, Team
 from fedpob.plus._sums import Sums
+from fedpob.race._belief import Belief, Model
+from fedpob.race._estimates import chances, estimate
 from fedpob.race._exchange import EXCHANGES, Member, Server
 
 __all__ = ["METHODS", "Agent", "Server", "Sums"]
 
 _BATCH = 10
-_LAMBDA = 3.0
+_LAMBDA = (3.0,)  # alone and without a start; another would not resume the races that are paid for
+_LAMBDAS = (3.0, 15.0, 75.0)  # with partners or a start, whose evidence depends on λ
+_ANY_LAMBDA = (0.12, 0.6, 3.0, 15.0, 75.0, 375.0, 1875.0)  # to report: far apart to all but equal
 _OPTIMISM = 2.5  # a rival is credited with this many standard deviations
 _FIRST_TURN = 2  # calls for a new prompt; each later turn doubles what it has
 _PROVEN = 2 / 3  # of the calls of the most-tried prompt
+_HEARING = 1 / 2  # of the leader's calls, which the start gets while it could still win
+_REPLACE = 0.25  # the lead that replaces the start, in standard deviations
 _FRESH = 0.3  # the worth of an unseen example, where a typical contested one has 1
-_DRAWS = 2000
-
-
-class _Belief(NamedTuple):
-    mean: Array  # of φᵀθ, for each prompt
-    L: Array  # LLᵀ = W + λI
-    sigma: float
-
-    def root(self, x: Array) -> Array:
-        """R, with a column for each row of x, such that RᵀR is the covariance of xθ."""
-        return np.asarray(self.sigma * solve_triangular(self.L, x.T, lower=True))
-
-    def sd(self, x: Array) -> Array:
-        return np.asarray(np.linalg.norm(self.root(x), axis=0))
 
 
 class Agent(Member):
     """Row p of `arms` embeds `texts[p]`, and `start` is the row of the prompt in use today.
 
     Teams share `seed`, `calls` and `exchanges`, and each has its own `index`, counted from 0.
+    If some examples repeat an input, `inputs` has a number for each example, which those share.
     """
+
+    __slots__ = ("_kept",)  # a slot is not among the attributes that a checkpoint saves
 
     def __init__(
         self,
@@ -73,6 +68,7 @@ class Agent(Member):
         index: int = 0,
         batch: int = _BATCH,
         exchanges: int = 0,
+        inputs: Sequence[int] | None = None,
     ) -> None:
         super().__init__(arms, texts, examples, calls, seed, exchanges)
         self.index = check_integer("index", index, 0)
@@ -80,6 +76,11 @@ class Agent(Member):
         self.start = None
         if start is not None:
             self.start = check_integer("start", start, 0, len(self.phi) - 1)
+        self.first_copy = first_copies(inputs, self.examples)
+        # A copy is no new evidence. Only a lone race without a start buys it, so as to resume.
+        if start is not None or self.exchanges > 1:
+            self.for_sale = self.first_copy == np.arange(self.examples)
+        self._kept: Model | None = None
 
     @one_thread()
     def select(self, t: int) -> list[Cell]:
@@ -89,7 +90,7 @@ class Agent(Member):
         if size == 0:
             return []
         bought = self.bought()
-        examples = _best_examples(bought)
+        examples = [e for e in _best_examples(bought) if self.for_sale[e]]
         queue = self._queue(bought)
         fewest = max(_FIRST_TURN, math.ceil(size / len(queue)))  # a small pool must fill the step
         cells: list[Cell] = []
@@ -104,14 +105,22 @@ class Agent(Member):
 
     @one_thread()
     def recommend(self) -> int:
-        """The proven prompt with the highest posterior mean."""
+        """The proven prompt with the highest posterior mean, unless the start holds its own."""
         bought = self.bought()
         return self._standings(bought, self._belief(bought))[0]
 
     def posterior(self) -> tuple[Array, Array]:
         """The mean and standard deviation of each prompt's lead over the pool's average."""
         belief = self._belief(self.bought())
-        return belief.mean - belief.mean.mean(), belief.sd(self.phi - self.phi.mean(axis=0))
+        return belief.mean - belief.mean.mean(), belief.sd(belief.x - belief.x.mean(axis=0))
+
+    @one_thread()
+    def partners(self) -> dict[str, float] | None:
+        """The chances that its partners are "alike", "unrelated" or "opposite". None if alone."""
+        model = self._model()
+        if model.alone:
+            return None
+        return model.belief(self._independent(), _ANY_LAMBDA).kinds
 
     @one_thread()
     def finalists(self) -> list[Finalist]:
@@ -119,27 +128,50 @@ class Agent(Member):
         bought = self.bought()
         if len(bought.scores) == 0:
             return []
-        belief = self._belief(bought)
-        ranking = self._standings(bought, belief)
-        chances = self._chances(belief, ranking)
-        rows = with_start(ranking, self.start)
-        return [self._finalist(bought, belief, row, chances.get(row, 0.0)) for row in rows]
+        ranking = self._standings(bought, self._belief(bought))
+        evidence = self._independent()
+        belief = self._model().belief(evidence, _ANY_LAMBDA)
+        best = chances(belief, ranking, self.seed)
+        finalists: list[Finalist] = []
+        for row in with_start(ranking, self.start):
+            score, low, high = estimate(evidence, belief, row, self._knows_all(bought))
+            finalist: Finalist = {
+                "row": row,
+                "estimate": score,
+                "low": low,
+                "high": high,
+                "calls": int(bought.calls[row]),
+                "chance": best.get(row, 0.0),
+            }
+            finalists.append(finalist)
+        return finalists
 
-    def _belief(self, bought: Bought) -> _Belief:
-        W, b, (squares, freedom) = self.statistics(bought)
-        L = cholesky(W + _LAMBDA * np.eye(len(W)), lower=True)
-        theta = cho_solve((L, True), b)
-        variance = (squares - b @ theta + 1) / (freedom + 10)  # as if ten calls had shown 0.1
-        mean = self.phi @ theta
+    def _model(self) -> Model:
+        """It lasts from one exchange to the next."""
+        if self._kept is None or self._kept.others.W is not self.W_others:
+            others = Statistics(self.W_others, self.b_others, self.squares_others)
+            self._kept = Model(self.phi, others, self.start)
+        return self._kept
+
+    def _belief(self, bought: Bought) -> Belief:
+        model = self._model()
+        lambdas = _LAMBDA if model.alone and self.start is None else _LAMBDAS
+        belief = model.belief(bought, lambdas)
         if self._knows_all(bought):
-            mean = bought.by_prompt(bought.deviations)
-        return _Belief(np.round(mean, 10), L, np.sqrt(variance))  # rounding must not break a tie
+            return belief._replace(mean=np.round(bought.by_prompt(bought.deviations), 10))
+        return belief
 
     def _knows_all(self, bought: Bought) -> bool:
         """With every cell bought and no partner, plain means need no model."""
-        return bought.complete and self.squares_others[1] == 0
+        return bought.complete and self._model().alone
 
-    def _ranking(self, bought: Bought, belief: _Belief) -> list[int]:
+    def _independent(self) -> Bought:
+        """Its calls, less those that repeat a prompt on an input."""
+        cells = np.column_stack([self.cells[:, 0], self.first_copy[self.cells[:, 1]]])
+        _, kept = np.unique(cells, axis=0, return_index=True)
+        return Bought(cells[kept], self.scores[kept], len(self.phi), self.examples)
+
+    def _ranking(self, bought: Bought, belief: Belief) -> list[int]:
         """The prompts tried, best first. A tie goes to the start, and then to more calls."""
         tried = np.flatnonzero(bought.calls)
         if len(tried) == 0:
@@ -149,66 +181,43 @@ class Agent(Member):
         order = np.lexsort((-bought.calls[tried], tried != self.start, -belief.mean[tried]))
         return [int(row) for row in tried[order]]
 
-    def _standings(self, bought: Bought, belief: _Belief) -> list[int]:
-        """The ranking, with the proven prompts first. Keeping the start needs no proof."""
-        ranking = self._ranking(bought, belief)
-        if ranking[0] == self.start:
-            return ranking
-        proven = _proven(bought)
-        return sorted(ranking, key=lambda row: not proven[row])
+    def _standings(self, bought: Bought, belief: Belief) -> list[int]:
+        """The ranking, with the proven prompts first. The start leads unless it is beaten."""
+        proven = self._proven(bought)
+        standings = sorted(self._ranking(bought, belief), key=lambda row: not proven[row])
+        if self.start is None or self.start not in standings:
+            return standings
+        leader = standings[0]
+        lead = belief.mean[leader] - belief.mean[self.start]
+        doubt = belief.sd(belief.x[leader] - belief.x[self.start])
+        if lead <= _REPLACE * doubt:
+            standings.sort(key=lambda row: row != self.start)
+        return standings
 
     def _queue(self, bought: Bought) -> list[int]:
         """Who gets calls, in order: the rivals that could beat the leader by most."""
         belief = self._belief(bought)
+        calls = bought.calls
         leader = self._ranking(bought, belief)[0]
-        sd = belief.sd(self.phi - self.phi[leader])
+        sd = belief.sd(belief.x - belief.x[leader])
         hope = np.round(belief.mean + _OPTIMISM * sd, 9)
         order = np.argsort(-hope, kind="stable")
-        rivals = order[(order != leader) & (bought.calls[order] < self.examples)].tolist()
+        rivals = order[(order != leader) & (calls[order] < self.for_sale.sum())].tolist()
 
-        if not _proven(bought)[leader]:
-            return [leader, *rivals]
+        queue = [*rivals, leader]
         # A rival is measured against the leader, so the leader must not have fewer calls.
-        if rivals and bought.calls[leader] <= bought.calls[rivals[0]]:
-            return [leader, *rivals]
-        return [*rivals, leader]
+        if not self._proven(bought)[leader] or (rivals and calls[leader] <= calls[rivals[0]]):
+            queue = [leader, *rivals]
+        start = self.start
+        could_win = start is not None and hope[start] > belief.mean[leader]
+        if could_win and calls[start] < _HEARING * calls[leader]:
+            queue.sort(key=lambda row: row != start)
+        return queue
 
-    def _chances(self, belief: _Belief, ranking: list[int]) -> dict[int, float]:
-        """How often each of the leading prompts is the best, in draws from the posterior."""
-        rows = ranking[:500]
-        R = belief.root(self.phi[rows])
-        rng = np.random.default_rng([self.seed, streams.RACE_CHANCE])
-        draws = belief.mean[rows] + rng.standard_normal((_DRAWS, len(R))) @ R
-        wins = np.bincount(draws.argmax(axis=1), minlength=len(rows))
-        return dict(zip(rows, (wins / _DRAWS).tolist(), strict=True))
-
-    def _finalist(self, bought: Bought, belief: _Belief, row: int, chance: float) -> Finalist:
-        # What the model expects this prompt to score on each example used so far.
-        h = bought.by_example(bought.scores - belief.mean[bought.rows])[bought.used]
-        expected = h + belief.mean[row]
-        if not self._knows_all(bought):
-            expected = np.clip(expected, bought.scores.min(), bought.scores.max())
-        estimate = float(expected.mean())
-
-        # It is unsure of the prompt's lead over the others, and of the sample of examples.
-        weights = np.bincount(bought.rows, 1 / bought.seen[bought.columns], len(self.phi))
-        others = weights @ self.phi / len(h)
-        lead = belief.sd(self.phi[[row]] - others)[0]
-        sample = (expected.var() + 1 / len(h)) / len(h)  # equal scores still leave doubt
-        margin = 1.96 * float(np.sqrt(lead**2 + sample))
-        return {
-            "row": row,
-            "estimate": estimate,
-            "low": max(estimate - margin, min(0.0, float(bought.scores.min()))),
-            "high": min(estimate + margin, max(1.0, float(bought.scores.max()))),
-            "calls": int(bought.calls[row]),
-            "chance": chance,
-        }
-
-
-def _proven(bought: Bought) -> NDArray[np.bool_]:
-    """A prompt meets the most contested examples first, and they exaggerate its lead."""
-    return np.asarray(bought.calls >= _PROVEN * bought.calls.max())
+    def _proven(self, bought: Bought) -> NDArray[np.bool_]:
+        """A prompt meets the most contested examples first, and they exaggerate its lead."""
+        pool = np.arange(len(self.phi)) != self.start
+        return np.asarray(bought.calls >= _PROVEN * bought.calls[pool].max(initial=0))
 
 
 def _best_examples(bought: Bought) -> list[int]:
@@ -242,6 +251,7 @@ def _build(
             index=a,
             batch=batch,
             exchanges=exchanges,
+            inputs=setup.inputs[a] if setup.inputs else None,
         )
         agents.append(agent)
     return Team(agents, Server(setup.d) if exchanges > 1 else None)

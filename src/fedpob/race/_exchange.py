@@ -49,6 +49,7 @@ class Member:
         self.examples = check_integer("examples", examples, 1)
         self.budget = check_integer("calls", calls, 1)
         self.exchanges = check_integer("exchanges", exchanges, 0)
+        self.for_sale = np.ones(self.examples, dtype=bool)  # the examples that it may buy
         self.seed = pool.seed
         n, self.d = pool.u.shape
 
@@ -90,7 +91,7 @@ class Member:
 
     def allowance(self) -> int:
         """How many calls it may buy before its next exchange, or else before the end."""
-        limit = min(self.budget, len(self.phi) * self.examples)
+        limit = min(self.budget, len(self.phi) * int(self.for_sale.sum()))
         legs = self.exchanges - 1  # the first exchange comes before any call
         if legs > 0:
             leg = -(-self.budget // legs)  # rounded up
