@@ -1,7 +1,7 @@
 """What partners and a starting prompt do to a race: the tables of docs/race.md.
 
-`partners` and `middling` play the AG News and GSM8K tables of a folder, since no method gains on
-SST-5. `start` plays made-up outcomes.
+`start` plays made-up outcomes. The other studies play the AG News and GSM8K tables of a folder,
+since no method gains on SST-5.
 """
 
 import argparse
@@ -31,17 +31,25 @@ class Case(NamedTuple):
     wary: bool = True
 
 
-CASES = {
-    "alone": Case(["like"]),
-    "two like partners, trusted blindly": Case(["like"] * 3, wary=False),
-    "two like partners": Case(["like"] * 3),
-    "two with another task": Case(["like", "other", "other"]),
-    "one with inverted labels": Case(["like", "inverted"]),
-    "a large like partner": Case(["like", "like"], large=True),
-    "a large one with another task": Case(["like", "other"], large=True),
-    "a large inverted one": Case(["like", "inverted"], large=True),
-    "alone, with 30 examples": Case(["like"], examples=30),
-    "five teams, one inverted": Case(["like"] * 4 + ["inverted"], examples=30),
+ALONE = Case(["like"])
+STUDIES = {  # each begins with the case that the others are compared with
+    "partners": {
+        "alone": ALONE,
+        "two like partners, trusted blindly": Case(["like"] * 3, wary=False),
+        "two like partners": Case(["like"] * 3),
+        "two with another task": Case(["like", "other", "other"]),
+        "one with inverted labels": Case(["like", "inverted"]),
+    },
+    "large": {
+        "alone": ALONE,
+        "a large like partner": Case(["like", "like"], large=True),
+        "a large one with another task": Case(["like", "other"], large=True),
+        "a large inverted one": Case(["like", "inverted"], large=True),
+    },
+    "five": {
+        "alone, with 30 examples": Case(["like"], examples=30),
+        "five teams, one inverted": Case(["like"] * 4 + ["inverted"], examples=30),
+    },
 }
 
 
@@ -116,9 +124,9 @@ def summary(name: str, gains: Array, alone: Array) -> str:
     return f"{name:38}{gains.mean():6.2f}  {lead.mean():+.2f} ± {error:.2f}"
 
 
-def partners(tables: Sequence[OutcomeTable], seeds: range) -> Iterator[str]:
+def partners(cases: dict[str, Case], tables: Sequence[OutcomeTable], seeds: range) -> Iterator[str]:
     alone = np.zeros(0)
-    for name, case in CASES.items():
+    for name, case in cases.items():
         measure = gain if case.wary else trusting_gain
         gains = np.array([[measure(table, case, seed) for table in tables] for seed in seeds])
         if len(case.teams) == 1:
@@ -132,7 +140,7 @@ def middling(tables: Sequence[OutcomeTable], seeds: range) -> Iterator[str]:
     for (i, seed), (j, table) in product(enumerate(seeds), enumerate(tables)):
         ranking = np.argsort(table.outcomes.mean(axis=1), kind="stable")
         start = ranking[len(ranking) // 2 - 2 + seed % 5]
-        gains[:, i, j] = [gain(table, CASES["alone"], seed, row) for row in (None, start)]
+        gains[:, i, j] = [gain(table, ALONE, seed, row) for row in (None, start)]
     yield summary("no start", gains[0], gains[0])
     yield summary("a middling start", gains[1], gains[0])
 
@@ -161,7 +169,7 @@ def starts(seeds: range) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["partners", "middling", "start"])
+    parser.add_argument("study", choices=[*STUDIES, "middling", "start"])
     parser.add_argument("tables", type=Path, nargs="?", help="a folder of outcome tables")
     parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--first-seed", type=int, default=0)
@@ -173,8 +181,9 @@ def main() -> None:
         if args.tables is None:
             parser.error(f"{args.study} needs a folder of outcome tables")
         tables = [table for table in find_outcomes(args.tables) if "sst-5" not in table.name]
-        study = partners if args.study == "partners" else middling
-        lines = study(tables, seeds)
+        lines = middling(tables, seeds)
+        if args.study in STUDIES:
+            lines = partners(STUDIES[args.study], tables, seeds)
     with threadpool_limits(1):
         for line in lines:
             print(line, flush=True)

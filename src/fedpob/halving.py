@@ -1,23 +1,35 @@
 """Successive halving (Karnin, Koren and Somekh 2013), the baseline for the race.
 
 All survivors meet the same examples, and then the worse half is dropped. Shi et al. (2024) apply
-it to prompts as TRIPLE-SH. It uses no embeddings, and each agent works alone.
+it to prompts as TRIPLE-SH. It uses no embeddings, and each agent works alone. A starting
+prompt is dropped only once it is clearly behind the leader.
 """
 
 import math
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
+from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
 
-from fedpob._base.cells import Cell, Finalist, checked_cells, checked_scores, with_start
+from fedpob._base.cells import (
+    Cell,
+    Finalist,
+    checked_cells,
+    checked_scores,
+    first_copies,
+    with_start,
+)
 from fedpob._base.checks import check_integer
 from fedpob.baselines import Solo
 from fedpob.methods import Method, Setup, Team
 
 __all__ = ["METHODS", "Agent"]
+
+_CLEAR = 2.5  # the lead that drops the start, in standard deviations
+_REPLACE = 0.5  # the lead that replaces it at the end
 
 
 class Agent(Solo):
@@ -28,6 +40,7 @@ class Agent(Solo):
         self.left = check_integer("calls", calls, 1)
         self.batch = check_integer("batch", batch, 1)
         self.start: int | None = None
+        self.first_copy = first_copies(None, self.examples)
         self.scores: list[list[float]] = [[] for _ in order]
         # One call for every survivor of every round comes to twice the field.
         self.alive = list(order[: max(self.left // 2, 2)])
@@ -71,20 +84,37 @@ class Agent(Solo):
         ranking = self._ranking()
         kept = max(math.ceil(len(ranking) / 2), 2)  # the last two run to the end
         self.alive = ranking[:kept]
-        self.dropped = ranking[kept:] + self.dropped
+        if self.start in ranking[kept:] and self._lead_over_start(ranking[0]) < _CLEAR:
+            self.alive.append(self.start)
+        self.dropped = [row for row in ranking[kept:] if row != self.alive[-1]] + self.dropped
 
     def _ranking(self) -> list[int]:
         """The survivors, by their total on the examples that all of them have met."""
         shared = min(len(self.scores[row]) for row in self.alive)
-        return sorted(
-            self.alive,
-            key=lambda row: (-round(sum(self.scores[row][:shared]), 9), row != self.start),
-        )
+        ranking = sorted(self.alive, key=lambda row: -round(sum(self.scores[row][:shared]), 9))
+        if self.start in ranking and self._lead_over_start(ranking[0]) <= _REPLACE:
+            ranking.sort(key=lambda row: row != self.start)
+        return ranking
+
+    def _lead_over_start(self, row: int) -> float:
+        """On the inputs that both have met, in standard deviations (McNemar's statistic)."""
+        assert self.start is not None
+        pairs = zip(self._independent(row), self._independent(self.start), strict=False)
+        differences = [round(first - second, 9) for first, second in pairs]
+        spread = math.hypot(*differences)
+        return sum(differences) / spread if spread else 0.0
+
+    def _independent(self, row: int) -> list[float]:
+        """Its scores, less those that repeat an input."""
+        return [score for e, score in enumerate(self.scores[row]) if self.first_copy[e] == e]
 
     def _finalist(self, row: int) -> Finalist:
         scores = self.scores[row]
         estimate = float(np.mean(scores))
-        margin = 1.96 * float(np.std([*scores, 0, 1])) / math.sqrt(len(scores))  # never zero
+        # Finalists are chosen for their scores, so the intervals must hold for all prompts at once.
+        z = NormalDist().inv_cdf(1 - 0.025 / len(self.alive + self.dropped))
+        independent = self._independent(row)
+        margin = z * float(np.std([*independent, 0, 1])) / math.sqrt(len(independent))  # never 0
         return {
             "row": row,
             "estimate": estimate,
@@ -103,6 +133,7 @@ def _build(setup: Setup, *, batch: Annotated[int, "the fewest calls in a step"] 
         order.sort(key=lambda row: row != start)
         agent = Agent(order, setup.examples[a], setup.calls, batch)
         agent.start = start
+        agent.first_copy = first_copies(setup.inputs[a] if setup.inputs else None, agent.examples)
         agents.append(agent)
     return Team(agents)
 

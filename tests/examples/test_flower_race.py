@@ -282,6 +282,7 @@ def test_a_node_takes_the_flags_of_optimize(tmp_path, endpoint, capsys, method):
     printed = capsys.readouterr().out
     assert (out / "report.txt").read_text() in printed
     assert "starting prompt" in printed and "test (10)" in printed and "2 agent(s)" in printed
+    assert ("Partners, by the chance" in printed) == (method == "fedpob-race")
     with (out / "scored.csv").open(encoding="utf-8-sig") as file:
         assert all(re.search("(?s)subject.*ticket", row["input"]) for row in csv.DictReader(file))
     assert len(endpoint.texts) == len(set(endpoint.texts))

@@ -179,3 +179,10 @@ def test_a_users_own_race_is_held_to_the_budget(mock):
     run = saved()
     assert run["winner"]["prompt"] == run["prompts"][run["pools"][0][1]]
     assert len(mock.texts) == 7 + 2 * 20  # it never tried the start, which is only tested
+
+
+def test_agents_that_divide_repeated_rows_share_no_input():
+    run = search(examples=3 * EXAMPLES[:6], prompts=PROMPTS[:3], test=[], calls=99, agents=2)
+    assert run["llm_calls"] == run["usage"]["calls"] == 3 * sum(map(len, run["pools"]))
+    with pytest.raises(ValueError, match="1 different input"):
+        search(examples=3 * EXAMPLES[:1], test=[], calls=9, agents=2)

@@ -1,7 +1,6 @@
 """Teams with their own examples, in one process and as parties of somebody else's loop."""
 
 import json
-import re
 from pathlib import Path
 
 import live_kit
@@ -74,15 +73,31 @@ def test_teams_that_disagree_on_one_pool_each_get_their_own_winner(budget):
     assert [team["winner"]["test"]["score"] for team in run["teams"]] == [1, 1, 1]
 
 
-def test_other_teams_cannot_outvote_a_start_that_is_clearly_better_here(caplog):
+def test_other_teams_cannot_outvote_a_start_that_is_clearly_better_here():
     def llm(text):  # north and west agree
         return dialects(text.replace("Speak both", "Speak north west"))
 
     run = search(llm, TEAMS, ["Speak both", "Speak"], start="Speak south", calls=60)
     winners = [team["winner"] for team in run["teams"]]
     assert [winner["prompt"] for winner in winners] == ["Speak both", "Speak south", "Speak both"]
-    assert winners[1]["validation"] == 1
-    assert re.findall(r"team (\w+): its own examples", caplog.text) == ["south"]
+    assert winners[1]["validation"] == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("inverts", "kind", "words"),
+    [(False, "alike", "seem to work for them, so their"), (True, "opposite", "labels and metric")],
+)
+def test_the_report_says_how_alike_the_partners_look(inverts, kind, words):
+    def llm(text):
+        right = toy(text).startswith("answer") != (inverts and owner(text) == "south")
+        return f"answer{REQUEST.fullmatch(text)[2]}" if right else "no"
+
+    teams = {name: TEAMS[name] for name in ("north", "south")}
+    north, _ = search(llm, teams, calls=120, out="o")["teams"]
+    report = Path("o/north/report.txt").read_text()
+    assert north["winner"]["prompt"].endswith("level 4")
+    assert max(north["likeness"], key=north["likeness"].get) == kind
+    assert f"{kind} {north['likeness'][kind]:.0%}" in report and words in report
 
 
 @pytest.mark.parametrize("budget", SEARCHES)

@@ -1,7 +1,12 @@
 """The race and halving, on made-up outcomes."""
 
+from itertools import product
+
 import numpy as np
 import pytest
+from scipy.linalg import null_space
+from scipy.special import softmax
+from scipy.stats import multivariate_t
 
 from fedpob import halving, race
 from fedpob.experiments import play_calls
@@ -24,7 +29,9 @@ def outcomes(accuracies, examples, seed=0):
     return (rng.random(chance.shape) < chance).astype(float)
 
 
-def play(method, tables, calls, *, pools=None, starts=(), seed=0, watch=None, **settings):
+def play(
+    method, tables, calls, *, pools=None, starts=(), inputs=(), seed=0, watch=None, **settings
+):
     """Agent a has the outcomes `tables[a]`, with a row for each prompt of the common pool."""
     arms, texts = pool(len(tables[0]))
     pools = pools or [range(len(arms))] * len(tables)
@@ -36,6 +43,7 @@ def play(method, tables, calls, *, pools=None, starts=(), seed=0, watch=None, **
         examples=[table.shape[1] for table in tables],
         calls=calls,
         starts=starts,
+        inputs=inputs,
     )
 
     def feedback(t, a, cells):
@@ -48,25 +56,42 @@ def cells_of(run, a=0):
     return [tuple(cell) for pick in run["picks"][a] for cell in pick or []]
 
 
-def pooled_posterior(agents, lam=3.0):
-    """Least squares on everyone's raw calls, with a free coefficient for each team's example."""
+def contrasts(agents):
+    """The features and scores of raw calls, in a basis that no example's difficulty reaches."""
     calls = [
         (agent.phi[row], (agent.index, example), score)
         for agent in agents
         for (row, example), score in zip(agent.cells.tolist(), agent.scores, strict=True)
     ]
-    examples = sorted({example for _, example, _ in calls})
-    m = len(calls[0][0])
-    X = np.array([[*phi, *(example == e for e in examples)] for phi, example, _ in calls])
-    X = np.vstack([X, np.sqrt(lam) * np.eye(m, X.shape[1])])
-    y = np.append([score for _, _, score in calls], np.zeros(m))
-    solution = np.linalg.lstsq(X, y)[0]
-    variance = (np.sum((y - X @ solution) ** 2) + 1) / (len(calls) - len(examples) + 10)
-    return solution[:m], variance * np.linalg.inv(X.T @ X)[:m, :m]
+    X, examples, y = zip(*calls, strict=True)
+    basis = null_space(np.array([[e == one for e in examples] for one in set(examples)], float))
+    return basis.T @ X, basis.T @ y
+
+
+def wary_posterior(agent, others):
+    """A mixture of Gaussian processes, conditioned on everyone's raw calls."""
+    X, y = contrasts([agent])
+    X_others, y_others = contrasts(others)
+    x = agent.phi - agent.phi.mean(axis=0)
+    identity = np.eye(x.shape[1])
+    logs, means, variances = [], [], []
+    for (rho, chance), lam in product([(0.95, 0.6), (0, 0.3), (-0.95, 0.1)], [3, 15, 75]):
+        link = rho * X_others.T / lam  # the covariance of its θ with their scores
+        weights = link @ np.linalg.inv(X_others @ X_others.T / lam + np.eye(len(y_others)))
+        m, K = weights @ y_others, identity / lam - weights @ link.T
+        S = X @ K @ X.T + np.eye(len(y))
+        logs.append(np.log(chance) + multivariate_t(X @ m, 0.1 * S, df=10).logpdf(y))
+        gain = K @ X.T @ np.linalg.inv(S)
+        noise = ((y - X @ m) @ np.linalg.solve(S, y - X @ m) + 1) / (len(y) + 10)
+        means.append(x @ (m + gain @ (y - X @ m)))
+        variances.append(noise * np.diag(x @ (K - gain @ X @ K) @ x.T))
+    weights = softmax(logs)
+    mean = weights @ means
+    return mean, np.sqrt(weights @ (variances + (means - mean) ** 2))
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_federated_posterior_is_the_pooled_one(seed):
+def test_sums_give_the_posterior_that_everyones_raw_calls_would(seed):
     rng = np.random.default_rng(seed)
     tables = [rng.random((20, examples)) for examples in (7, 12, 30)]
     pools = [rng.permutation(20)[:size].tolist() for size in (20, 9, 14)]
@@ -76,14 +101,11 @@ def test_the_federated_posterior_is_the_pooled_one(seed):
         agents[a] = agent
 
     play("fedpob-race", tables, 90, pools=pools, seed=seed, watch=watch, exchanges=2 + seed)
-    theta, covariance = pooled_posterior(agents.values())
     for a, agent in agents.items():
         common = agents[0].phi[[pools[0].index(row) for row in pools[a]]]
         np.testing.assert_allclose(agent.phi, common, atol=1e-12)
-        x = agent.phi - agent.phi.mean(axis=0)
-        mean, sd = agent.posterior()
-        np.testing.assert_allclose(mean, x @ theta, atol=1e-9)
-        np.testing.assert_allclose(sd, np.sqrt(np.diag(x @ covariance @ x.T)), atol=1e-9)
+        others = [other for other in agents.values() if other is not agent]
+        np.testing.assert_allclose(agent.posterior(), wary_posterior(agent, others), atol=1e-9)
 
 
 @BOTH
@@ -217,10 +239,8 @@ def test_an_agent_that_missed_the_survey_catches_up():
         totals = server.aggregate([early.upload(), late.upload()])
         early.download(t, totals)
         late.download(t, totals)
-    theta, _ = pooled_posterior([early, late])
     np.testing.assert_allclose(late.phi[:3], early.phi[3:], atol=1e-12)
-    x = late.phi - late.phi.mean(axis=0)
-    np.testing.assert_allclose(late.posterior()[0], x @ theta, atol=1e-9)
+    np.testing.assert_allclose(late.posterior(), wary_posterior(late, [early]), atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -284,3 +304,103 @@ def test_a_first_step_is_full_and_spread_over_the_pool(prompts, batch, each):
     cells = race.Agent(*pool(prompts), examples=40, calls=100, batch=batch).select(1)
     calls = np.bincount([row for row, _ in cells])
     assert len(cells) == batch and set(calls[calls > 0]) == {each}
+
+
+SLOPE = np.linspace(0.1, 0.9, 12)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "kind"),
+    [(SLOPE, "alike"), (1 - SLOPE, "opposite"), (np.abs(2 * SLOPE - 1), "unrelated")],
+)
+def test_a_team_learns_what_its_partners_are_like_and_keeps_a_good_prompt(theirs, kind):
+    tables = [outcomes(SLOPE, 60), outcomes(theirs, 60, 1), outcomes(theirs, 60, 2)]
+    run = play("fedpob-race", tables, 300)
+    chances = run["partners"][0]
+    assert max(chances, key=chances.get) == kind and sum(chances.values()) == pytest.approx(1)
+    assert run["best"][0]["row"] >= 9
+
+
+def test_a_lone_agent_has_no_partners():
+    assert play("fedpob-race", [outcomes(SLOPE, 9)], 20)["partners"] == [None]
+
+
+def with_a_huge_partner(theirs, calls):
+    """A team's answer, if its partner has tried every prompt on each of these examples."""
+    arms, texts = pool(12)
+    ours = outcomes(SLOPE, 60)
+    team = race.Agent(arms, texts, examples=60, calls=calls, exchanges=10)
+    partner = race.Agent(arms, texts, examples=theirs.shape[1], calls=theirs.size, exchanges=2)
+    partner.observe(0, list(np.ndindex(theirs.shape)), theirs.ravel())
+    server = race.Server(6)
+    while team.wants_sync():
+        totals = server.aggregate([team.upload(), partner.upload()])
+        team.download(0, totals)
+        partner.download(0, totals)
+        while cells := team.select(0):
+            team.observe(0, cells, [ours[cell] for cell in cells])
+    return team.recommend()
+
+
+@pytest.mark.parametrize(
+    "theirs",
+    [1 - SLOPE, np.roll(SLOPE, 6), np.full(12, -1), np.append(2, SLOPE[1:] - 0.2)],
+    ids=["inverted", "another task", "always wrong", "alike but for its favourite"],
+)
+def test_a_huge_partner_cannot_outvote_a_team(theirs):
+    assert with_a_huge_partner(outcomes(theirs, 1000, 1), 200) >= 9
+
+
+def test_a_huge_like_partner_saves_a_team_most_of_its_calls():
+    assert with_a_huge_partner(outcomes(SLOPE, 1000, 1), 18) >= 10
+
+
+@BOTH
+@pytest.mark.parametrize(("lead", "fewest", "most"), [(0.2, 0, 2), (-0.2, 18, 20)])
+def test_the_start_is_replaced_only_on_evidence(method, lead, fewest, most):
+    replaced = 0
+    for seed in range(20):
+        table = outcomes(0.59 + lead * (np.arange(40) == seed), 150, seed)
+        run = play(method, [table], 500, starts=[seed], seed=seed)
+        replaced += run["best"][0]["row"] != seed
+    assert fewest <= replaced <= most
+
+
+@BOTH
+def test_a_good_start_outlives_a_bad_beginning(method):
+    table = outcomes([2] + [0.6] * 19, 100)
+    table[0, :3] = 0
+    assert play(method, [table], 300, starts=[0])["best"][0]["row"] == 0
+
+
+@BOTH
+@pytest.mark.parametrize("calls", [40, 100, 600])
+def test_the_interval_of_a_prompt_that_is_never_right_holds_zero(method, calls):
+    run = play(method, [outcomes([2, 0.75, -1, -1, -1], 200)], calls)
+    for finalist in run["finalists"][0]:
+        if finalist["row"] >= 2:
+            assert finalist["low"] == finalist["estimate"] == 0
+
+
+def test_a_lucky_winner_among_equal_prompts_is_not_flattered():
+    runs = [play("fedpob-race", [outcomes([0.5] * 20, 100, seed)], 200) for seed in range(30)]
+    assert np.mean([run["best"][0]["score"] for run in runs]) < 0.58  # its own calls show 0.65
+
+
+@BOTH
+def test_copies_of_an_input_change_no_lone_pick_but_widen_the_intervals(method):
+    inputs = np.arange(100) // 5
+    table = outcomes([0.5] * 8, 20)[:, inputs]
+    unaware = play(method, [table], 300)
+    aware = play(method, [table], 300, inputs=[inputs])
+    assert aware["picks"] == unaware["picks"]
+    narrow, wide = (run["finalists"][0][0] for run in (unaware, aware))
+    assert wide["high"] - wide["low"] > 1.4 * (narrow["high"] - narrow["low"])
+
+
+@pytest.mark.parametrize(("teams", "starts"), [(1, [0]), (2, [])])
+def test_a_race_with_a_start_or_partners_buys_each_input_once(teams, starts):
+    inputs = [7, 3, 7, 7, 5, 3]
+    tables = [outcomes([0.5] * 4, 6)] * teams
+    run = play("fedpob-race", tables, 99, starts=starts, inputs=[inputs] * teams)
+    assert sorted(cells_of(run)) == list(product(range(4), [0, 1, 4]))

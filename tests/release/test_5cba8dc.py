@@ -28,8 +28,10 @@ def test_a_race_resumes_with_no_call():
     kept = {name: Path("race", name).read_bytes() for name in ("best.txt", "pool.csv")}
     with Store("race/replies.sqlite", max_calls=0) as store:
         run = json.loads(json.dumps(scenes.race(store)))
-    for field in ("prompts", "splits", "picks", "feedback", "winner"):
+    for field in ("prompts", "splits", "picks", "feedback"):
         assert_holds(run[field], old[field], field)
+    for field in ("prompt", "test"):  # the release's estimate was too kind to a lucky winner
+        assert_holds(run["winner"][field], old["winner"][field], field)
     assert {name: Path("race", name).read_bytes() for name in kept} == kept
 
 

@@ -211,3 +211,6 @@ def _calls_made(meter: Path) -> int:
 
 def _print_best(pool: Pool, result: Result) -> None:
     print(f"Best prompt: {tasks.printable(result.text(pool))}", flush=True)
+    if result.partners:
+        chances = ", ".join(f"{kind} {chance:.0%}" for kind, chance in result.partners.items())
+        print(f"Partners, by the chance of each case: {chances}", flush=True)

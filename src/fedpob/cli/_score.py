@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedpob import tasks
+from fedpob._base.writing import all_or_none
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import add_cost_flags, add_model_flags, model_from, spent, store_from
 from fedpob.cli._parser import Command, flag_group
@@ -59,13 +60,13 @@ def _score(args: Namespace) -> None:
         "unread": unread,
     }
     document = json.dumps({"format": _FORMAT, **about, **found, "usage": store.usage()})
-    tasks.write_text(record_file, document + "\n")
-    save_outcomes(examples_file, scorer.history)
-    if args.json:
-        print(document)
-    else:
-        print(comparison(found, scorer.grader.name))
-        print(spent(store.usage()))
+    report = f"{comparison(found, scorer.grader.name)}\n{spent(store.usage())}"
+    try:
+        with all_or_none(record_file, examples_file):
+            tasks.write_text(record_file, document + "\n")
+            save_outcomes(examples_file, scorer.history)
+    finally:  # the result is paid for, even if a file cannot be written
+        print(document if args.json else report, flush=True)
     say_saved(record_file, examples_file)
 
 

@@ -203,7 +203,7 @@ def _partner_lines(partners: Partners | None) -> list[str]:
     verdict = "Your calls do not show yet whether the same prompts work for them."
     if partners["alike"] >= _SURE:
         verdict = "The same prompts seem to work for them, so their calls helped to choose yours."
-    elif partners["opposite"] >= _SURE:
+    elif partners["alike"] <= 1 - _SURE and partners["opposite"] > partners["unrelated"]:
         verdict = "What works for you seems to fail for them: check both sides' labels and metric."
     elif partners["alike"] <= 1 - _SURE:
         verdict = "Other prompts seem to work for them, so the race did not follow them."

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import cholesky
 
 from fedpob._base import streams
 from fedpob._base.cells import Bought
@@ -16,9 +15,11 @@ _CONTENDERS = 500  # prompts further down a ranking get no chance
 def chances(belief: Belief, ranking: Sequence[int], seed: int) -> dict[int, float]:
     """How often each of the leading prompts is the best, in draws from the belief."""
     rows = list(ranking[:_CONTENDERS])
-    R = cholesky(belief.covariance) @ belief.x[rows].T
+    x = belief.x[rows]
+    variances, axes = np.linalg.eigh(x @ belief.covariance @ x.T)
+    root = (axes * np.sqrt(np.maximum(variances, 0))) @ axes.T  # rounding hardly moves this one
     rng = np.random.default_rng([seed, streams.RACE_CHANCE])
-    draws = belief.mean[rows] + rng.standard_normal((_DRAWS, len(R))) @ R
+    draws = belief.mean[rows] + rng.standard_normal((_DRAWS, len(rows))) @ root
     wins = np.bincount(draws.argmax(axis=1), minlength=len(rows))
     return dict(zip(rows, (wins / _DRAWS).tolist(), strict=True))
 
@@ -28,20 +29,32 @@ def estimate(bought: Bought, belief: Belief, row: int, plain: bool) -> tuple[flo
 
     If `plain`, the score is the mean of its own calls.
     """
-    # What the model expects this prompt to score on each example used so far.
-    h = bought.by_example(bought.scores - belief.mean[bought.rows])[bought.used]
+    # What the model expects this prompt to score on each example.
+    h = bought.by_example(bought.scores - belief.mean[bought.rows])
     expected = h + belief.mean[row]
-    score = float(np.clip(expected.mean(), bought.scores.min(), bought.scores.max()))
+    score = float(expected[bought.used].mean())
 
     # It is unsure of the prompt's lead over the others, and of the sample of examples.
+    n = len(bought.used)
     weights = np.bincount(bought.rows, 1 / bought.seen[bought.columns], len(belief.x))
-    others = weights @ belief.x / len(h)
-    lead = belief.sd(belief.x[row] - others)
-    sample = (expected.var() + 1 / len(h)) / len(h)  # equal scores still leave doubt
-    margin = 1.96 * float(np.sqrt(lead**2 + sample))
-    low = max(score - margin, min(0.0, float(bought.scores.min())))
-    high = min(score + margin, max(1.0, float(bought.scores.max())))
+    lead = belief.sd(belief.x[row] - weights @ belief.x / n)
+    sample = (expected[bought.used].var() + 1 / n) / n  # equal scores still leave doubt
+    margin = 1.96 * np.sqrt(lead**2 + sample)
+    ends = [score - margin, score + margin]
 
-    # The model takes a prompt to resemble the others. One that does not is as good as its calls.
-    own = float(bought.by_prompt(bought.scores)[row])
-    return own if plain else score, min(low, own), max(high, own)
+    # The model takes a prompt to resemble the others, so also allow for what it alone has shown.
+    own = bought.scores[bought.rows == row]
+    surprises = own - expected[bought.columns[bought.rows == row]]
+    error = surprises.std() / np.sqrt(len(own))
+    ends += [score + surprises.mean() - error, score + surprises.mean() + error]
+    if own.min() == own.max():  # it may never score anything else
+        ends.append(own[0])
+
+    if plain:
+        score = float(own.mean())
+    worst = float(bought.scores.min())
+    best = float(bought.scores.max())
+    score = min(max(score, worst), float(own.max()))  # never more than it has ever scored
+    low = max(min(score, *ends), min(worst, 0.0))
+    high = min(max(score, *ends), max(best, 1.0))
+    return score, float(low), float(high)
