@@ -135,16 +135,18 @@ def spread(seeds: range) -> Iterator[Row]:
             yield {"method": method, "spread": x, **compared(cases, team, lone, measure)}
 
 
+def on_ten_models(files: Sequence[Mixed], seeds: range) -> list[Case]:
+    """No two cases share a seed, or every file would be dealt the same few models."""
+    return [Case(file, seed) for seed, (file, _) in enumerate(product(files, seeds))]
+
+
 def on_one_model(files: Sequence[Mixed], seeds: range) -> list[Case]:
-    """For each file and seed, the model that the first agent of a mixed team is dealt."""
-    return [Case(file.tables(1, seed)[0], seed) for file in files for seed in seeds]
+    """All agents get the model that the first agent of a mixed team is dealt."""
+    return [Case(tables_of(world, 1, seed)[0], seed) for world, seed in on_ten_models(files, seeds)]
 
 
 def models(files: Sequence[Mixed], seeds: range) -> Iterator[Row]:
-    teams = {
-        "one LLM": on_one_model(files, seeds),
-        "ten LLMs": [Case(file, seed) for file in files for seed in seeds],
-    }
+    teams = {"one LLM": on_one_model(files, seeds), "ten LLMs": on_ten_models(files, seeds)}
     for method, name in product(["fedpob", "fedpob-plus", "fedpob-pref"], teams):
         cases = teams[name]
         team = [together(case, method, scale="apohf") for case in cases]
