@@ -62,6 +62,8 @@ class Search(NamedTuple):
     def one_at_a_time(self) -> list[Guess]:
         leaders = [Guess((), readings) for readings in self.starts]
         best = max(self.fit(guess) for guess in leaders)
+        if best == len(self.runs):  # an adapter's decisions are right, and only its values wrong
+            return []
         for _ in range(_MOST_CHANGES):
             guesses = [other for guess in leaders for other in self.neighbours(guess)]
             fits = [self.fit(guess) for guess in guesses]
@@ -100,10 +102,7 @@ class Search(NamedTuple):
 
     def fit(self, guess: Guess) -> float:
         """The number of runs explained. One that is explained for some rounds counts in part."""
-        try:
-            traces = [guess.trace(run).follow(HORIZON) for run in self.runs]
-        except TypeError:  # these mistakes change the same step, so no code has them together
-            return 0.0
+        traces = [guess.trace(run).follow(HORIZON) for run in self.runs]
         return sum(t.agreed / min(HORIZON, len(t.follower.run.rounds)) for t in traces)
 
     def is_convincing(self, guess: Guess) -> bool:

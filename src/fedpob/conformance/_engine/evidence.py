@@ -29,6 +29,7 @@ class _Chance:
         for turn in run.turns():
             for place, row in self.choices(turn):
                 self.counts[place][row] += 1
+        self.totals = {place: counts.total() for place, counts in self.counts.items()}
 
     def choices(self, turn: Turn) -> list[tuple[object, int]]:
         """Each row that the line chose, after the place among whose choices it is shuffled."""
@@ -44,8 +45,7 @@ class _Chance:
         return [((turn.agent, "choice"), turn.choice)]
 
     def share(self, place: object, rows: Sequence[int]) -> float:
-        counts = self.counts[place]
-        return sum(counts[row] for row in rows) / counts.total()
+        return sum(self.counts[place][row] for row in rows) / self.totals[place]
 
     def surprise(self, check: Check) -> float:
         """Minus the logarithm of the chance that this check passes."""

@@ -259,7 +259,10 @@ class _OnlyAskersUpload(ScoreFollower):
         super().sync(t, [a for a in self.triggers if self.asks(a)] or uploaders)
 
 
-class _OnlyAskersSync(_OnlyAskersUpload):
+class _OnlyAskersSync(ScoreFollower):
+    def sync(self, t: int, uploaders: list[int]) -> None:
+        super().sync(t, [a for a in self.triggers if self.asks(a)] or uploaders)
+
     def download(self, t: int, a: int, message: fedpob.Broadcast) -> None:
         if a in self.triggers and self.asks(a):
             super().download(t, a, message)

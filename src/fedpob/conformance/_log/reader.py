@@ -72,6 +72,8 @@ def read_log(source: Source) -> Log:
     declared = {key: (value,) for key, value in reader.header.readings.items()}
     if run.algorithm == "fedone":
         declared.pop("law", None)  # it has been weighed with what the lines hold
+    if "round0" not in possible:
+        declared.pop("round0", None)
     run = run._replace(readings=possible | declared)
     if reader.header.readings.get("solver") == "own":
         run.readings["duels"] = run.readings["duels"][:1]  # it matters only to line 6
