@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-spec test-deep mutate lint bench federation federation-network real-servers notebook
+.PHONY: run test test-spec test-deep mutate lint bench federation federation-network real-servers check-libraries notebook
 .PRECIOUS: .venv/has-%
 
 run: .venv/has-base  ## the bundled experiment
@@ -38,6 +38,11 @@ federation-network: .venv/has-flower .venv/has-test  ## docs/federation.md in ne
 
 real-servers: .venv/has-servers .venv/has-test  ## score and optimize on Ollama and llama.cpp; see docs/endpoints.md
 	$(BIN)/pytest --capture=no tests/llm/real_servers.py
+
+check-libraries: .venv/has-base  ## the LinUCB of four libraries, in an environment of their own
+	$(BIN)/python -m venv .venv/libraries
+	.venv/libraries/bin/pip install --quiet --editable . -r examples/libraries/requirements.txt
+	.venv/libraries/bin/python examples/libraries/check_libraries.py
 
 notebook: .venv/has-notebook  ## the lecture as a Jupyter notebook, and the wheel that it needs, in fedpob-out/
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir fedpob-out .

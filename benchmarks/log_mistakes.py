@@ -2,9 +2,9 @@
 
 Usage: python benchmarks/log_mistakes.py [SET [DETAIL...]]
 
-SET is `blind` (the default) or `planted`, a file of tests/helpers. DETAIL is `choices`, `model` or
-`all`. Each mistake is run once, in a world of its own; every other one logs its state at the end
-of the round. The causes that were named are listed, so that they can be judged. "Worse"
+SET is `blind` (the default), `planted` or `class`, a file of tests/helpers. DETAIL is `choices`,
+`model` or `all`. Each mistake is run once, in a world of its own; every other one logs its state at
+the end of the round. The causes that were named are listed, so that they can be judged. "Worse"
 counts the mistakes that were placed better with less state.
 """
 

@@ -1,5 +1,6 @@
 """A fault is placed from the logged values, and no cause is named that chance would explain."""
 
+import class_logs
 import numpy as np
 import pytest
 from planted_logs import EDITS, FEDONE, FEDPOB, LINUCB, PREF, run
@@ -67,6 +68,16 @@ def test_without_noise_a_small_step_is_not_blamed_on_the_server():
     (failure,) = verify_log(log)["failures"]
     assert failure["mistakes"] == [] and "noise" in failure["to_log"]
     assert "statistical test" in failure["message"]
+
+
+def test_right_values_are_no_evidence_for_a_cause_of_constant_choices():
+    log = run(class_logs.LINUCB, "np.argmax(bounds)", "0", detail="model")
+    assert verify_log(log)["failures"][0]["mistakes"] == []
+
+
+def test_a_run_that_syncs_like_a_clock_gets_no_cause():
+    log = run(FEDPOB, "value > D", "t == 2 or t % 3 == 1 and t > 1", seed=13, detail="model")
+    assert verify_log(log)["failures"][0]["mistakes"] == []
 
 
 def test_a_cause_must_fit_the_logged_values_too():
@@ -146,3 +157,10 @@ def test_a_value_that_is_logged_at_changing_moments_is_not_blamed(no_catalogue):
     early, late = run(LINUCB, *bug), run(LINUCB, *bug, late=True)
     mixed = [pair[i % 2] for i, pair in enumerate(zip(early, late, strict=True))]
     assert lines(mixed) == ["LinUCB, step 4"]
+
+
+@pytest.mark.parametrize("detail", ["model", "all"])
+@pytest.mark.parametrize("i", [8, 18, 20, 22, 28, 34, 39])
+def test_a_reading_that_fits_by_luck_does_not_hide_the_wrong_line(i, detail, no_catalogue):
+    script, line, old, new = class_logs.EDITS[i]
+    assert line in lines(run(script, old, new, seed=i, late=bool(i % 2), detail=detail))

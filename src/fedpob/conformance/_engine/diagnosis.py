@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fedpob.adapter._protocol import Json
-from fedpob.conformance._engine.evidence import beats_chance, beats_rivals
+from fedpob.conformance._engine.evidence import beats_chance, beats_chance_in_dispute, beats_rivals
 from fedpob.conformance._engine.follower import Trace
 from fedpob.conformance._engine.mistakes import (
     DISLINUCB,
@@ -86,10 +86,11 @@ class Search(NamedTuple):
                 yield guess._replace(readings=readings)
 
     def published_code(self) -> list[Guess]:
-        allowed = not changes_from(self.options, DISLINUCB_READINGS)
-        if not allowed or not set(DISLINUCB[:3]) <= set(self.catalogue):
+        if not set(DISLINUCB[:3]) <= set(self.catalogue):
             return []
-        readings = self.starts[0] | DISLINUCB_READINGS | {"repeats": True}
+        readings = self.starts[0] | {"repeats": True}
+        if not changes_from(self.options, DISLINUCB_READINGS):
+            readings |= DISLINUCB_READINGS
         guesses = [Guess(DISLINUCB, readings), Guess(DISLINUCB[:3], readings)]
         return [self.pruned(guess) for guess in guesses if self.fit(guess) == len(self.runs)][:1]
 
@@ -116,12 +117,29 @@ class Search(NamedTuple):
         rivals = [Guess((), self.starts[0])]
         if not guess.is_dislinucb():  # each of its mistakes must be needed
             rivals += [guess.without(mistake) for mistake in guess.mistakes]
-        return all(self.beats(traces, rival) for rival in rivals)
+        tries = len(self.catalogue) ** len(guess.mistakes)
+        return all(self.beats(traces, rival, tries) for rival in rivals)
 
-    def beats(self, traces: Sequence[Trace], rival: Guess) -> bool:
-        """Logged syncs put a rival right again. Lest they cost evidence, try without them too."""
+    def beats(self, traces: Sequence[Trace], rival: Guess, tries: int) -> bool:
+        """With the syncs given, a rival fails only where the mistake itself acts."""
+        rivals = [rival.trace(_with_syncs(trace)).follow(HORIZON, math.inf) for trace in traces]
+        if not beats_chance_in_dispute(traces, rivals, tries):
+            return False
+
+        # Logged syncs put a rival right again. Lest they cost evidence, try without them too.
         for runs in (self.runs, [run.without("synced") for run in self.runs]):
             rivals = [rival.trace(run).follow(HORIZON, math.inf) for run in runs]
             if beats_rivals(traces, rivals):
                 return True
         return False
+
+
+def _with_syncs(trace: Trace) -> Run:
+    """Its run, as if the syncs that the follower made had been logged."""
+    run = trace.follower.run
+    made = {check.turn.t: check.expected for check in trace.checks if check.field == "synced"}
+    rounds = [
+        [turn._replace(synced=made.get(turn.t)) if turn.synced is None else turn for turn in turns]
+        for turns in run.rounds
+    ]
+    return run._replace(rounds=rounds)

@@ -17,6 +17,7 @@ _SHARED = ("theta", "W_sync")
 class DuelFollower(Follower):
     """Each W is a `fast.Gram`, so that no d × d matrix is formed unless the run has one."""
 
+    UPLOAD = (3, 8)
     DOWNLOAD = (3, 9)
     MOMENTS: ClassVar[Mapping[str, tuple[Moment, ...]]] = {
         **dict.fromkeys(_SHARED, (Moment.CHOOSING, Moment.SYNCED)),

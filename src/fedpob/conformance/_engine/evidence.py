@@ -1,7 +1,8 @@
 """Whether a mistake that fits a run may be named as its cause.
 
 Fitting is not enough. Under some mistakes all arms tie, so that any choices fit. And a run that is
-nearly right is fitted by any mistake that happens to turn its one or two odd choices.
+nearly right is fitted by any mistake that happens to turn its one or two odd choices. A run that
+always chooses one arm, or syncs like a clock, is fitted by many mistakes, whatever else is right.
 """
 
 import math
@@ -23,7 +24,9 @@ _CLOSE_CHOICE = 1 / 4  # the least chance of a choice: a wrong one is usually am
 class _Chance:
     """How likely a run of random, or of shuffled, choices is to pass each check."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, trace: Trace) -> None:
+        run = trace.follower.run
+        self.syncs = _sync_chances([check for check in trace.checks if check.field == "synced"])
         self.of_tokens = run.algorithm == "fedone"
         self.counts: dict[object, Counter[int]] = defaultdict(Counter)  # how often each was chosen
         for turn in run.turns():
@@ -51,7 +54,7 @@ class _Chance:
         """Minus the logarithm of the chance that this check passes."""
         turn = check.turn
         if check.field == "synced":
-            return 0.0 if check.got is None else math.log(2)
+            return -math.log(self.syncs[turn.t])
         if check.field not in (*CHOICES, "tokens"):
             return _VALUE if check.expected.any() else 0.0
         if self.of_tokens:
@@ -62,13 +65,40 @@ class _Chance:
         return -math.log(max(random, shuffled))
 
 
+def _sync_chances(decisions: list[Check]) -> dict[int, float]:
+    """By round, the chance of its decision if the waits between syncs are shuffled."""
+    waits = [0]
+    for check in decisions:
+        waits.append(0 if check.expected else waits[-1] + 1)
+    waits.pop()
+    reached = Counter(waits)
+    alike = Counter((wait, check.expected) for wait, check in zip(waits, decisions, strict=True))
+    return {
+        check.turn.t: alike[wait, check.expected] / reached[wait]
+        for wait, check in zip(waits, decisions, strict=True)
+    }
+
+
 def beats_chance(traces: Sequence[Trace]) -> bool:
     """Whether random choices, or the runs' own in another order, would hardly fit as well."""
     odds = 0.0
     for trace in traces:
-        chance = _Chance(trace.follower.run)
-        odds += sum(chance.surprise(check) for check in trace.checks)
+        chance = _Chance(trace)
+        odds += sum(chance.surprise(check) for check in trace.checks if check.got is not None)
     return odds >= _OVER_CHANCE
+
+
+def beats_chance_in_dispute(traces: Sequence[Trace], rivals: Sequence[Trace], tries: int) -> bool:
+    """Whether none of so many guesses would fit by luck in the fields in which the rivals fail."""
+    failures = [failure for rival in rivals for failure in rival.failures]
+    if any(failure.field == "synced" and failure.gap == 0 for failure in failures):
+        return True  # an exact tie with D is telling
+    fields = {failure.field for failure in failures}
+    odds = 0.0
+    for trace in traces:
+        chance = _Chance(trace)
+        odds += sum(chance.surprise(check) for check in trace.checks if check.field in fields)
+    return odds >= math.log(tries)
 
 
 def beats_rivals(traces: Sequence[Trace], rivals: Sequence[Trace]) -> bool:

@@ -61,7 +61,8 @@ class Follower:
     """`moments` turns on the placing of faults. `flips` are rounds to sync the other way in."""
 
     MOMENTS: ClassVar[Mapping[str, tuple[Moment, ...]]]  # at which each value may be logged
-    DOWNLOAD: ClassVar[Line]  # the line in which an agent takes what the server sends
+    UPLOAD: ClassVar[Line]  # the line in which an agent sends its message
+    DOWNLOAD: ClassVar[Line]  # the line in which it takes the server's
 
     def __init__(
         self,
@@ -223,7 +224,7 @@ class Follower:
         if holds(before + check.expected):
             return download  # it was added, where it should replace
         if holds(before):
-            return check.doubts | download  # it was not sent, or not taken
+            return check.doubts | download | {Step(self.UPLOAD, name)}  # lost somewhere on the way
 
         doubts = (check.doubts - download) | self.doubts.of((SERVER, name))
         if math.isfinite(check.gap):

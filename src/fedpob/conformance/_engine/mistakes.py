@@ -299,6 +299,12 @@ class _JoinsEmpty(ScoreFollower):
             super().download(t, a, message)
 
 
+class _UploadIsCleared(ScoreFollower):
+    def upload(self, a: int) -> fedpob.Upload:
+        W_new, b_new = super().upload(a)
+        return fedpob.Upload(0 * np.asarray(W_new), 0 * b_new)
+
+
 class _ServerForgets(ScoreFollower):
     def aggregate(self, uploads: list[fedpob.Upload]) -> fedpob.Broadcast:
         self.server = self.classes.Server(self.run.d)
@@ -329,6 +335,7 @@ _SCORE_MISTAKES = [
     Mistake((1, 8), "det V under- or overflows (use slogdet)", _RawDeterminant),
     _MID_ROUND,
     Mistake((1, 10), "only the agents that asked upload and download", _OnlyAskersSync),
+    Mistake((1, 11), "the uploads are zero, as when they are cleared in place", _UploadIsCleared),
     _STALE,
     Mistake((1, 12), _STALE_TEXT, _StaleModel),
     Mistake((1, 12), "a sync does not move t_last", _TimeFromStart),

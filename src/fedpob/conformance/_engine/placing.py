@@ -36,7 +36,7 @@ def place(traces: list[Trace], options: Options) -> Place:
     """`traces` failed under different readings, the defaults first."""
     failed = max(traces, key=Trace.reach)
     run = failed.follower.run
-    best, *alike = _best_traces(failed, traces[0], options)
+    best, *alike = _best_traces(failed, traces, options)
     if not best.failures:
         return Place(failed.readings, None, frozenset())
 
@@ -53,8 +53,8 @@ def place(traces: list[Trace], options: Options) -> Place:
     return Place(best.readings, first, steps)
 
 
-def _best_traces(failed: Trace, default: Trace, options: Options) -> list[Trace]:
-    """Change one moment or reading at a time while that helps. Returns the best, and its equals."""
+def _best_traces(failed: Trace, traces: list[Trace], options: Options) -> list[Trace]:
+    """Change one moment or reading at a time while that helps. Returns the best, and its rivals."""
     follower = failed.follower
     run = follower.run
     rounds = min(failed.agreed + 1 + _AFTER, len(run.rounds))
@@ -69,7 +69,8 @@ def _best_traces(failed: Trace, default: Trace, options: Options) -> list[Trace]
     view = _View(failed.readings, _latest_moments(failed))
     tried = [view]
     best = [started(view).follow(rounds, math.inf)]
-    waiting = [_View(default.readings, _latest_moments(default)), *_neighbours(view, run, options)]
+    waiting = [_View(trace.readings, _latest_moments(trace)) for trace in traces]
+    waiting += _neighbours(view, run, options)
     while waiting:
         view = waiting.pop(0)
         if view in tried:
@@ -85,10 +86,16 @@ def _best_traces(failed: Trace, default: Trace, options: Options) -> list[Trace]
             best.append(trace)
         elif misfit(trace) < misfit(best[0]):
             best = [trace]
-            waiting = list(_neighbours(view, run, options))
+            waiting = [*_neighbours(view, run, options), *waiting]
 
     defaults = {name: values[0] for name, values in options.items()}
-    return sorted(best, key=lambda trace: -len(defaults.items() & trace.readings.items()))
+    best.sort(key=lambda trace: -len(defaults.items() & trace.readings.items()))
+
+    # A wrong reading can put the first failure off by luck. The true one then fails less often.
+    most = len(best[0].failures)
+    views = [_View(trace.readings, dict(best[0].follower.moments)) for trace in traces]
+    others = [started(view).follow(rounds, most) for view in views]
+    return best + [trace for trace in others if len(trace.failures) < most and not trace.stuck]
 
 
 def _latest_moments(trace: Trace) -> dict[str, Moment]:
@@ -115,7 +122,9 @@ def _suspects(trace: Trace) -> frozenset[Step]:
         return frozenset()
     fields = trace.follower.run.fields
     cleared = _cleared(trace)
-    doubts = [check.doubts - cleared or check.doubts for check in trace.failures]
+    right = [check for check in trace.checks if check.field in fields and check.agrees()]
+    right = [check for check in right if check.expected.any()]  # a zero can be right by accident
+    doubts = [_left(check, cleared, right) for check in trace.failures]
 
     lines = [_lines(each) for each in doubts if each]
     surely_wrong = {line for each in lines if len(each) == 1 for line in each}
@@ -124,11 +133,17 @@ def _suspects(trace: Trace) -> frozenset[Step]:
 
     # If one line can account for every failure, let off the others that were ever seen to work.
     common = set.intersection(*lines) if lines else set()
-    right = [check for check in trace.checks if check.field in fields and check.agrees()]
-    working = _rounds([check for check in right if check.expected.any()])
+    drawn = [check for check in trace.checks if check.turn.noise is not None and check.agrees()]
+    working = _rounds(right + drawn)  # so many tokens are not right by luck
     if not common:
         return doubts[0]
     return frozenset(step for step in doubts[0] if step.line in common or step not in working)
+
+
+def _left(failure: Check, cleared: set[Step], right: list[Check]) -> frozenset[Step]:
+    """A right value that comes after the failure, in the same line, vouches for its own steps."""
+    later = [each for each in right if each.turn is failure.turn and each.moment >= failure.moment]
+    return failure.doubts.difference(cleared, *(each.doubts for each in later)) or failure.doubts
 
 
 def _lines(doubts: frozenset[Step]) -> set[Line]:

@@ -24,6 +24,7 @@ _SCHEDULE: Key = (SERVER, "synced")  # its doubts are those of all syncs that we
 class ScoreFollower(Follower):
     """The agents keep the sums and give the bounds. The follower keeps the clock of line 8."""
 
+    UPLOAD = (1, 11)
     DOWNLOAD = (1, 12)
     MOMENTS: ClassVar[Mapping[str, tuple[Moment, ...]]] = {
         **dict.fromkeys((*_BUFFERS, "V", "theta"), ANY_MOMENT),
@@ -228,6 +229,9 @@ class ScoreFollower(Follower):
             self.held[a].pop("V_last", None)
             self.made(a, "V_last", "W_sync")
             self.made(a, "t_last")
+        else:  # that it leaves them as they are is only a reading, and may be the wrong one
+            self.made(a, "V_last", "V_last")
+            self.made(a, "t_last", "t_last")
         self.renew(a)
 
     # Values
@@ -235,6 +239,8 @@ class ScoreFollower(Follower):
     def compare_and_adopt(self, turn: Turn, moment: Moment, key: Key, got: Array) -> None:
         if self.doubts.of(_SCHEDULE):  # any value would be wrong after a sync in the wrong round
             self.doubts.made(key, (), [key, _SCHEDULE])
+        if key[1] == "V_last" and not self.value_check(turn, moment, key, got).agrees():
+            self.doubts.made(key, (), [key, (key[0], "W_new")])  # code may take line 3's V for it
         super().compare_and_adopt(turn, moment, key, got)
 
     def value_check(self, turn: Turn, moment: Moment, key: Key, got: Array) -> Check:

@@ -21,6 +21,7 @@ _FLOOR = 1e-15  # of a weight, under the relaxed law
 class TokenFollower(Follower):
     """Beside each α it holds a `leeway`: how far AdamW's rounding may have moved each entry."""
 
+    UPLOAD = (FEDONE, 4)
     DOWNLOAD = (FEDONE, 1)
     MOMENTS: ClassVar[Mapping[str, tuple[Moment, ...]]] = {
         "alpha": ANY_MOMENT,
