@@ -1,6 +1,6 @@
 """What does a race lose if it has no embeddings, and knows the prompts by their words alone?
 
-Usage: python benchmarks/no_embeddings.py TABLES CALLS, for outcome tables that have embeddings.
+Usage: python benchmarks/no_embeddings.py TABLES CALLS, where TABLES is a folder of outcomes.
 """
 
 import sys
@@ -10,7 +10,7 @@ import numpy as np
 from scipy import stats
 
 from fedpob import unseen
-from fedpob.outcomes import OutcomeTable, find_outcomes
+from fedpob.outcomes import OutcomeTable
 
 SEEDS = range(40)
 
@@ -22,9 +22,7 @@ def gains(tables: list[OutcomeTable], calls: int) -> np.ndarray:
 
 
 def main(path: str, calls: str) -> None:
-    tables = find_outcomes(path)
-    if any(table.embeddings is None for table in tables):
-        raise SystemExit("these tables have no embeddings to compare with; see docs/data.md")
+    tables = unseen.load_outcomes([path])
     both = gains(tables, int(calls))
     words = gains([replace(table, embeddings=None) for table in tables], int(calls))
     margin = stats.t.ppf(0.975, len(SEEDS) - 1) * stats.sem(words - both)

@@ -17,7 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fedpob import Array, plots, unseen
-from fedpob.outcomes import OutcomeTable, find_outcomes
+from fedpob.outcomes import OutcomeTable
 
 LABELS = {
     "random": "Random search",
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 @cache
 def tables_at(path: Path) -> list[OutcomeTable]:
-    return find_outcomes(path)
+    return unseen.load_outcomes([path])
 
 
 def method_and_settings(entry: Entry) -> tuple[str, dict[str, int]]:

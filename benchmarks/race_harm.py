@@ -14,9 +14,9 @@ from unittest import mock
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fedpob import Array, experiments, race
+from fedpob import Array, experiments, race, unseen
 from fedpob.methods import Setup
-from fedpob.outcomes import OutcomeTable, find_outcomes
+from fedpob.outcomes import OutcomeTable
 from fedpob.race import _belief
 
 CALLS = 250
@@ -180,7 +180,8 @@ def main() -> None:
     if args.study != "start":
         if args.tables is None:
             parser.error(f"{args.study} needs a folder of outcome tables")
-        tables = [table for table in find_outcomes(args.tables) if "sst-5" not in table.name]
+        every_table = unseen.load_outcomes([args.tables])
+        tables = [table for table in every_table if "sst-5" not in table.name]
         lines = middling(tables, seeds)
         if args.study in STUDIES:
             lines = partners(STUDIES[args.study], tables, seeds)

@@ -38,6 +38,14 @@ def public_data(require):
     return Path(folder).resolve()
 
 
+@pytest.fixture(scope="session")
+def embedded_data(public_data, require):
+    """The same folder, for tests that must not spend half an hour on embedding its tables."""
+    found = any(public_data.glob("multi-prompt/**/*.npy"))
+    require(found, "the tables in FEDPOB_DATA have no embeddings beside them; see docs/data.md")
+    return public_data
+
+
 def pytest_runtest_setup(item):
     for extra, module in EXTRAS.items():
         if item.get_closest_marker(extra) and not importlib.util.find_spec(module):

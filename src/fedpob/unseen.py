@@ -7,8 +7,9 @@
 docs/race.md describes the protocol.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
@@ -22,9 +23,9 @@ from fedpob._harness.records import Run, answer_rows
 from fedpob._harness.registry import is_built_in, named_method, untuned
 from fedpob._harness.span import arms_for
 from fedpob.methods import Method, Setup
-from fedpob.outcomes import OutcomeTable
+from fedpob.outcomes import OutcomeTable, find_outcomes
 
-__all__ = ["Unseen", "replay"]
+__all__ = ["Unseen", "load_outcomes", "replay"]
 
 VALIDATION_SIZE = 50
 _PATIENCE = 5  # a repeat is free, so a method may play this many rounds for each that it can pay
@@ -95,6 +96,21 @@ def replay(
         "exhaustive_gain": float(gains[validation >= validation.max() - 1e-12].mean()),
     }
     return cast(Unseen, {"table": table.name, "task": table.task, **run, **judged})
+
+
+def load_outcomes(paths: Iterable[str | Path], *, embed: bool = True) -> list[OutcomeTable]:
+    """Every table at or under these paths, embedding the prompts where no .npy is beside them."""
+    tables: dict[str, OutcomeTable] = {}
+    for path in dict.fromkeys(map(Path, paths)):
+        for table in find_outcomes(path):
+            if table.name in tables:  # files of one name in two folders
+                table = replace(table, name=f"{table.name} ({len(tables) + 1})")
+            if table.embeddings is None and embed:
+                from fedpob import llm
+
+                table = replace(table, embeddings=llm.embed(table.prompts))
+            tables[table.name] = table
+    return list(tables.values())
 
 
 def needs_embeddings(method: Method) -> bool:

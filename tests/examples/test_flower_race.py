@@ -388,3 +388,16 @@ def test_one_node_may_take_shots_and_extract(tmp_path, endpoint, capsys, method)
     rows = [row for pick in run["picks"][0] for row in np.ravel(pick)[::2]]
     assert any("ticket" in run["prompts"][row] for row in rows)
     assert {a for a, _, _ in wire.heard} == {0, 1} and "ticket" not in repr(wire.heard)
+
+
+def test_a_node_takes_records_an_encoding_and_further_request_fields(tmp_path, endpoint):
+    wire = live_wire(tmp_path, endpoint, rounds=2)
+    rows = [{"title": "счёт", "text": f"ticket {x}", "queue": "bug"} for x in range(24)]
+    nested = json.dumps({"export": {"rows": rows}}, ensure_ascii=False)
+    (tmp_path / "seen.json").write_bytes(nested.encode("cp1251"))
+    del wire.configs[0]["test"]
+    wire.configs[0] |= {"examples": str(tmp_path / "seen.json"), "encoding": "cp1251"}
+    wire.configs[0] |= {"records": "export.rows", "request-json": '{"top_k": 1}'}
+    wire.hub.run()
+    chats = [request.body for request in endpoint.requests if "messages" in request.body]
+    assert chats and all(body["top_k"] == 1 and "счёт" in str(body) for body in chats)

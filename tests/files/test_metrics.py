@@ -401,9 +401,10 @@ def test_extract_shows_what_is_compared():
         extract("", "bleu")
 
 
-def test_multi_choice_gives_the_published_accuracies(public_data):
+def test_multi_choice_gives_the_published_accuracies(public_data, require):
     """With -s, this prints the BBH table of docs/metrics.md."""
     files = sorted((public_data / "bbh-replies").glob("*.json"))
+    require(files, "FEDPOB_DATA has no folder bbh-replies; see docs/metrics.md")
     assert len(files) == 10
     for file in files:
         doc = json.loads(file.read_text())

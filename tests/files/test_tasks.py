@@ -491,4 +491,10 @@ def test_every_published_task_loads_with_its_metric(public_data, caplog):
 def test_every_published_table_loads(public_data):
     tables = [t for name in ("ape-gpt35", "multi-prompt") for t in read_tables(public_data / name)]
     assert len({table.name for table in tables}) == len(tables) == 208
+
+
+def test_published_embeddings_fit_their_tables(embedded_data):
+    tables = [
+        t for name in ("ape-gpt35", "multi-prompt") for t in read_tables(embedded_data / name)
+    ]
     assert all(t.embeddings.shape == (len(set(t.prompts)), 768) for t in tables)

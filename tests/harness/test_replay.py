@@ -175,8 +175,8 @@ def test_the_bundled_tasks_are_ones_where_the_prompt_matters():
         assert len({example.input for path in splits for example in read_examples(path)}) == 100
 
 
-def test_both_published_layouts_replay(public_data):
-    tables = experiments.load_tables([public_data / "ape-gpt35", public_data / "multi-prompt"])
+def test_both_published_layouts_replay(embedded_data):
+    tables = experiments.load_tables([embedded_data / "ape-gpt35", embedded_data / "multi-prompt"])
     assert len({table.name for table in tables}) == 208
     for table in tables[1:3]:
         literal, quick = (experiments.replay(table, rounds=8, reference=r) for r in (True, False))

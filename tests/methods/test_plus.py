@@ -399,8 +399,8 @@ def test_memory_is_linear_in_the_pool(name):
 # ---- Real scores ---------------------------------------------------------------------------------
 
 
-def test_less_regret_than_the_paper_and_random_search(public_data):
-    tables = tasks.read_tables(public_data / "multi-prompt")[::6]
+def test_less_regret_than_the_paper_and_random_search(embedded_data):
+    tables = tasks.read_tables(embedded_data / "multi-prompt")[::6]
 
     def regret(method):
         return np.mean([experiments.replay(t, method, 3, 0, 10)["regret"] for t in tables])

@@ -15,11 +15,11 @@ POOL_FLAGS = (
 )
 FLAGS = (
     *("examples", "test", "validation-size", "skip"),
-    *("input-column", "input-template", "answer-column"),
+    *("input-column", "input-template", "answer-column", "records", "encoding"),
     *POOL_FLAGS,
     *("start", "start-file", "metric", "paper-metric", "extract", "role", "template"),
     *("model", "base-url", "api-key-env", "max-tokens", "workers", "timeout", "retries"),
-    *("max-calls", "store"),
+    *("request-json", "max-calls", "store"),
 )
 KEYS = ("agent", "out", "table", "btl-scale", *FLAGS)
 _REPEATED = ("input-column", "skip")

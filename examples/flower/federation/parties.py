@@ -179,8 +179,8 @@ def _with_shared_prompts(options: dict[str, Any], terms: Terms, path: Path) -> d
 
 
 def _read_pool(flags: Mapping[str, Any]) -> tasks.Pool | None:
-    """The pool and its .npy, unless an LLM is to write the one or an endpoint to make the other."""
-    if "prompts" not in flags or "embedding-url" in flags:
+    """The pool and its .npy, unless the party is to write, embed or decode it."""
+    if "prompts" not in flags or "embedding-url" in flags or "encoding" in flags:
         return None
     column = flags.get("prompt-column")
     return tasks.read_pool(

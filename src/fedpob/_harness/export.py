@@ -54,7 +54,7 @@ def markdown(rows: Sequence[Row]) -> str:
 
 def _markdown_cell(value: Value) -> str:
     if isinstance(value, Mean):
-        return " ± ".join(map(_number, _known(value)))
+        return " ± ".join(map(_number, value))
     if isinstance(value, str):  # a prompt is text, not Markdown
         return re.sub(r"[][\\`*_<>|&~$@:]", r"\\\g<0>", _one_line(value))
     return _number(value)

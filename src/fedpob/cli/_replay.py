@@ -5,7 +5,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -202,16 +201,7 @@ def _holds_outcomes(path: str) -> bool:
 def _outcome_tables(paths: Sequence[str], methods: Iterable[Method]) -> list[OutcomeTable]:
     """Every table at or under these paths. Prompts are embedded only if a method needs that."""
     embed = any(map(unseen.needs_embeddings, methods))
-    tables: dict[str, OutcomeTable] = {}
-    for path in dict.fromkeys(map(Path, paths)) or [BUNDLED_OUTCOMES]:
-        for table in find_outcomes(path):
-            if table.name in tables:  # files of one name in two folders
-                table = replace(table, name=f"{table.name} ({len(tables) + 1})")
-            if table.embeddings is None and embed:
-                from fedpob import llm
-
-                table = replace(table, embeddings=llm.embed(table.prompts))
-            tables[table.name] = table
-    if bare := sum(table.embeddings is None for table in tables.values()):
+    tables = unseen.load_outcomes(paths or [BUNDLED_OUTCOMES], embed=embed)
+    if bare := sum(table.embeddings is None for table in tables):
         _log.warning("%d table(s) have no embeddings, so the methods use word features", bare)
-    return list(tables.values())
+    return tables

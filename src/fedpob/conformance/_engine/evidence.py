@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedpob.conformance._engine.follower import CHOICES, Check, Trace
-from fedpob.conformance._engine.run import Run, Turn
+from fedpob.conformance._engine.run import Turn
 
 _OVER_CHANCE = math.log(1e6)  # the odds that a mistake needs against random or shuffled choices,
 _OVER_RIVAL = math.log(50)  # and against a follower that lacks it
