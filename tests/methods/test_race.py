@@ -404,3 +404,15 @@ def test_a_race_with_a_start_or_partners_buys_each_input_once(teams, starts):
     tables = [outcomes([0.5] * 4, 6)] * teams
     run = play("fedpob-race", tables, 99, starts=starts, inputs=[inputs] * teams)
     assert sorted(cells_of(run)) == list(product(range(4), [0, 1, 4]))
+
+
+def test_a_prompt_found_in_the_last_step_wins_only_if_it_is_beyond_doubt():
+    def answer(others):
+        agent = race.Agent(np.eye(6), examples=30, calls=33)
+        for row in range(5):
+            agent.observe(1, [(row, e) for e in range(6)], np.roll(others, row))
+        agent.observe(2, [(5, e) for e in range(3)], [1, 1, 1])
+        return agent.recommend()
+
+    assert answer([0, 0, 0, 0, 0, 0]) == 5
+    assert answer([1, 0, 1, 1, 0, 1]) != 5

@@ -184,13 +184,11 @@ class Agent(Member):
     def _standings(self, bought: Bought, belief: Belief) -> list[int]:
         """The ranking, with the proven prompts first. The start leads unless it is beaten."""
         proven = self._proven(bought)
-        standings = sorted(self._ranking(bought, belief), key=lambda row: not proven[row])
-        if self.start is None or self.start not in standings:
-            return standings
-        leader = standings[0]
-        lead = belief.mean[leader] - belief.mean[self.start]
-        doubt = belief.sd(belief.x[leader] - belief.x[self.start])
-        if lead <= _REPLACE * doubt:
+        ranking = self._ranking(bought, belief)
+        standings = sorted(ranking, key=lambda row: not proven[row])
+        if belief.leads(ranking[0], standings[0], _OPTIMISM):  # found late, but beyond doubt
+            standings.sort(key=lambda row: row != ranking[0])
+        if self.start is not None and not belief.leads(standings[0], self.start, _REPLACE):
             standings.sort(key=lambda row: row != self.start)
         return standings
 

@@ -50,6 +50,11 @@ class Belief(NamedTuple):
         variance = np.sum((x @ self.covariance) * x, axis=-1)
         return np.asarray(np.sqrt(np.maximum(variance, 0)))
 
+    def leads(self, row: int, rival: int, deviations: float) -> bool:
+        """Whether one prompt is ahead of another by more than so many standard deviations."""
+        lead = self.mean[row] - self.mean[rival]
+        return bool(lead > deviations * self.sd(self.x[row] - self.x[rival]))
+
 
 class _Prior(NamedTuple):
     mean: Array
