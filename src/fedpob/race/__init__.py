@@ -186,7 +186,7 @@ class Agent(Member):
         proven = self._proven(bought)
         ranking = self._ranking(bought, belief)
         standings = sorted(ranking, key=lambda row: not proven[row])
-        if belief.leads(ranking[0], standings[0], _OPTIMISM):  # found late, but beyond doubt
+        if _beyond_doubt(bought, belief, ranking[0], standings[0]):  # though it was found late
             standings.sort(key=lambda row: row != ranking[0])
         if self.start is not None and not belief.leads(standings[0], self.start, _REPLACE):
             standings.sort(key=lambda row: row != self.start)
@@ -216,6 +216,15 @@ class Agent(Member):
         """A prompt meets the most contested examples first, and they exaggerate its lead."""
         pool = np.arange(len(self.phi)) != self.start
         return np.asarray(bought.calls >= _PROVEN * bought.calls[pool].max(initial=0))
+
+
+def _beyond_doubt(bought: Bought, belief: Belief, row: int, rival: int) -> bool:
+    """Whether a prompt leads by the model, and also by its plain mean, which needs no model."""
+    if not belief.leads(row, rival, _OPTIMISM):
+        return False
+    means = bought.by_prompt(bought.scores)
+    error = bought.scores.std() * np.sqrt(1 / bought.calls[row] + 1 / bought.calls[rival])
+    return bool(means[row] - means[rival] > _OPTIMISM * error)
 
 
 def _best_examples(bought: Bought) -> list[int]:
