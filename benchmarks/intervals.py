@@ -48,7 +48,8 @@ SCENES = [
 
 def true_scores(abilities: Array) -> Array:
     difficulties, weights = np.polynomial.hermite_e.hermegauss(40)
-    return np.round(expit(abilities[:, None] + difficulties) @ weights / weights.sum(), 12)
+    means = expit(abilities[:, None] + difficulties) @ weights / weights.sum()
+    return np.asarray(means.round(12))
 
 
 def draw(abilities: Array, inputs: int, rng: np.random.Generator) -> Array:
@@ -126,7 +127,7 @@ def racing(seeds: range) -> Iterator[str]:
     names = ["winner", "others", "width", "chance best", "was best"]
     yield f"{'finalists':48}" + "".join(f"{name:>13}" for name in names)
     for scene in SCENES:
-        found = defaultdict(list)
+        found: dict[str, list[float]] = defaultdict(list)
         for seed in seeds:
             for name, values in race_once(scene, seed).items():
                 found[name] += values

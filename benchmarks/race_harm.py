@@ -12,6 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from fedpob import Array, experiments, race, unseen
@@ -55,7 +56,7 @@ STUDIES = {  # each begins with the case that the others are compared with
 
 class Player(NamedTuple):
     agent: race.Agent
-    rows: Array  # of the table, for each row of its pool
+    rows: NDArray[np.int64]  # of the table, for each row of its pool
     outcomes: Array
 
     def buy(self, cells: list[tuple[int, int]]) -> None:

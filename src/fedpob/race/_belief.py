@@ -102,7 +102,7 @@ class Model:
             apart = fit.theta - theta
             covariance += weight * (fit.variance * _inverse(fit.L) + np.outer(apart, apart))
         chances = weights.reshape(len(kinds), -1).sum(axis=1).tolist()
-        mean = np.round(self.x @ theta, 10)  # rounding error must not break a tie
+        mean = np.asarray(self.x @ theta).round(10)  # rounding error must not break a tie
         return Belief(self.x, mean, covariance, dict(zip(kinds, chances, strict=True)))
 
     def _prior(self, rho: float, lam: float) -> _Prior:
@@ -116,7 +116,7 @@ class Model:
                 covariance = rho**2 * C + (1 - rho**2) * identity / lam
             if self.start is not None:
                 mean = np.append(mean, 0.0)
-                covariance = block_diag(covariance, _START_VARIANCE)
+                covariance = block_diag(covariance, [_START_VARIANCE])
             L = cholesky(covariance, lower=True)
             self._priors[rho, lam] = _Prior(mean, _inverse(L), -_log_root(L))
         return self._priors[rho, lam]

@@ -72,7 +72,7 @@ def _bonus(wrong: Callable[[float, Array], Array]) -> type[Follower]:
 class _UnitArms(Follower):
     def arms(self, arms: Array) -> Array:
         lengths: Array = np.linalg.norm(arms, axis=1, keepdims=True)
-        return arms / lengths.clip(min=1e-12)
+        return np.asarray(arms / lengths.clip(min=1e-12))
 
 
 def _of_the_bound(ridge: Line, bound: Line) -> list[Mistake]:
