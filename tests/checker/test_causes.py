@@ -80,6 +80,12 @@ def test_a_run_that_syncs_like_a_clock_gets_no_cause():
     assert verify_log(log)["failures"][0]["mistakes"] == []
 
 
+def test_a_run_whose_first_sync_is_late_gets_no_cause():
+    log = run(FEDPOB, "[lam * I] * N", "[I] * N", seed=12, detail="choices")
+    (failure,) = verify_log(log)["failures"]
+    assert failure["mistakes"] == [] and "Alg. 1, line 1" in failure["lines"]
+
+
 def test_a_cause_must_fit_the_logged_values_too():
     log = scores(["root of nu"], T=15, state=True)
     assert "ν is under" in verify_log(log)["failures"][0]["mistakes"][0]

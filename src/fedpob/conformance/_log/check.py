@@ -104,7 +104,7 @@ def _failure_report(log: Log, traces: list[Trace]) -> LogReport:
     found = place(traces, run.readings)
 
     causes: list[Guess] = []
-    if not matches and furthest.agreed < HORIZON:
+    if not matches and furthest.agreed < HORIZON and not any(map(_one_sync_off, traces)):
         starts = _likely_readings(found.readings, traces)
         causes = Search([run], catalogue(run), starts, run.readings).causes()
     if causes and causes[0].readings != found.readings:
@@ -117,6 +117,17 @@ def _failure_report(log: Log, traces: list[Trace]) -> LogReport:
     if not matches and not causes:
         report["notes"] += _logging_slips(run)
     return report
+
+
+def _one_sync_off(trace: Trace) -> bool:
+    """Whether one other decision to sync explains the log. Many mistakes could make that one."""
+    run = trace.follower.run
+    unlogged = [c.turn.t for c in trace.checks if c.field == "synced" and c.got is None]
+    for t in unlogged[-_MOST_FLIPS:]:
+        flipped = FOLLOWERS[run.algorithm](run, trace.readings, flips=trace.follower.flips | {t})
+        if Trace(flipped).follow(HORIZON).fits():
+            return True
+    return False
 
 
 def _likely_readings(best: Json, traces: list[Trace]) -> list[Json]:
