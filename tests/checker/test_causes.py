@@ -170,3 +170,8 @@ def test_a_value_that_is_logged_at_changing_moments_is_not_blamed(no_catalogue):
 def test_a_reading_that_fits_by_luck_does_not_hide_the_wrong_line(i, detail, no_catalogue):
     script, line, old, new = class_logs.EDITS[i]
     assert line in lines(run(script, old, new, seed=i, late=bool(i % 2), detail=detail))
+
+
+def test_where_all_readings_fail_in_one_round_each_has_its_suspects(no_catalogue):
+    log = run(class_logs.FEDPOB, "b += db", "b = db", seed=2084, detail="choices")
+    assert "Alg. 2, line 4" in lines(log)

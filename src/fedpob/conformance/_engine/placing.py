@@ -91,11 +91,18 @@ def _best_traces(failed: Trace, traces: list[Trace], options: Options) -> list[T
     defaults = {name: values[0] for name, values in options.items()}
     best.sort(key=lambda trace: -len(defaults.items() & trace.readings.items()))
 
-    # A wrong reading can put the first failure off by luck. The true one then fails less often.
-    most = len(best[0].failures)
     views = [_View(trace.readings, dict(best[0].follower.moments)) for trace in traces]
-    others = [started(view).follow(rounds, most) for view in views]
-    return best + [trace for trace in others if len(trace.failures) < most and not trace.stuck]
+    others = [started(view).follow(rounds, len(best[0].failures)) for view in views]
+    return best + [trace for trace in others if _may_be_true(trace, best[0])]
+
+
+def _may_be_true(trace: Trace, best: Trace) -> bool:
+    """A wrong reading can put the first failure off by luck, or get more choices right by luck."""
+    if trace.stuck:
+        return False
+    if len(trace.failures) < len(best.failures):
+        return True
+    return trace.agreed == best.agreed and not trace.follower.run.fields  # only choices tell
 
 
 def _latest_moments(trace: Trace) -> dict[str, Moment]:
