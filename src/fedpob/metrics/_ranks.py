@@ -145,6 +145,8 @@ def _subject(backwards: list[Phrase]) -> set[str]:
         roles.add("answer")
     if clause[0].has("choose") or (clause[0].has("is") and clause[1:2] and clause[1].has("choose")):
         roles.add("choose")
+    if "answer" in roles and any(map(_is_letter, backwards[len(clause) :][:1])):
+        return roles  # in "A is wrong the answer is D", the verdict is on A
     for i, phrase in enumerate(clause):
         if phrase.has(*_VERDICTS):
             return roles | {_judgement(phrase, clause[i + 1 : i + 1 + _REACH])}
