@@ -9,6 +9,7 @@ import numpy as np
 
 from fedpob import Array, llm
 from fedpob._base.plugins import is_plugin
+from fedpob._base.progress import progress_bar
 from fedpob.cli._estimate import print_estimate
 from fedpob.cli._models import (
     add_cost_flags,
@@ -28,7 +29,7 @@ from fedpob.cli._task import (
 )
 from fedpob.cli._terminal import one_line
 from fedpob.live._extras import can_embed_here, check_local_model
-from fedpob.live._inputs import progress_bar, skipped_inputs
+from fedpob.live._inputs import skipped_inputs
 from fedpob.live._pool_files import digest
 from fedpob.live._score_files import Recording, save_recording
 from fedpob.live._scoring import Outcome, Scorer, Scoring

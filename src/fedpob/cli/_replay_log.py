@@ -1,46 +1,19 @@
 """Write a replayed run as a log, as a sample of the format and a test of `fedpob verify --log`."""
 
 import json
-import sys
-from argparse import Namespace
 from pathlib import Path
 
 import fedpob
-from fedpob._base.bundled import BUNDLED_TABLES
 from fedpob._base.writing import write_text
 from fedpob._harness.records import Run
 from fedpob._harness.span import arms_for
 from fedpob.adapter._protocol import READINGS, Json, plain
-from fedpob.cli._terminal import one_line
 from fedpob.conformance._log.header import ALGORITHMS, FORMAT
-from fedpob.experiments import Replay, find_method, load_tables
+from fedpob.experiments import find_method
 from fedpob.methods import Setup
 from fedpob.tasks import Table
 
 LOGGED = ("fedpob", "fedpob-pref")  # FedOne writes new prompts, so it cannot be replayed
-
-
-def check_loggable(args: Namespace) -> None:
-    """Fail before the runs, not after them."""
-    if args.calls:
-        raise ValueError("a log holds rounds, so --log cannot go with --calls")
-    if args.method and not set(args.method) & set(LOGGED):
-        raise ValueError(f"--log needs --method {' or '.join(LOGGED)}")
-    check_replaceable(args.log)
-
-
-def save_log(args: Namespace, runs: list[Replay]) -> None:
-    """A log holds one run: the first that it can."""
-    run = next(run for run in runs if run["method"] in LOGGED)
-    tables = load_tables(
-        args.paths or [BUNDLED_TABLES],
-        args.prompt_column,
-        records=args.records,
-        encoding=args.encoding,
-    )
-    write_log(args.log, run, next(table for table in tables if table.name == run["table"]))
-    which = f"{run['method']} on {run['table']}, {run['agents']} agent(s), seed {run['seed']}"
-    print(f"Saved {one_line(args.log)}: {which}", file=sys.stderr)
 
 
 def check_replaceable(path: Path) -> None:

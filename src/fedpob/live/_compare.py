@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedpob._base.progress import progress_bar
 from fedpob.live._inputs import (
     LLM,
     Examples,
@@ -12,7 +13,6 @@ from fedpob.live._inputs import (
     as_examples,
     as_pool,
     open_store,
-    progress_bar,
     without_skipped,
 )
 from fedpob.live._intervals import NO_GAIN, effective_size, interval, paired_gain

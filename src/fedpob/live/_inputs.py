@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from fedpob._base.progress import progress_bar as progress_bar
 from fedpob.llm import Function, Model
 from fedpob.store import Store
 from fedpob.tasks import Example, Pool

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedpob._base.checks import check_integer
+from fedpob._base.progress import progress_bar
 from fedpob._client.embeddings import unit_rows
 from fedpob.live._candidates import fault_of, gist, is_long, prompt_in, variables
-from fedpob.live._inputs import LLM, Examples, as_examples, as_model, open_store, progress_bar
+from fedpob.live._inputs import LLM, Examples, as_examples, as_model, open_store
 from fedpob.llm import Model, Question, ask_whole
 from fedpob.store import Reply, Store
 from fedpob.tasks import Example, Pool

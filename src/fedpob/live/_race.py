@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from fedpob._base.cells import Cell
+from fedpob._base.progress import progress_bar
 from fedpob._harness.calls import Race, play_calls
 from fedpob.live._excerpts import excerpt
 from fedpob.live._finalists import found_by_racing
-from fedpob.live._inputs import progress_bar
 from fedpob.live._intervals import input_numbers
 from fedpob.live._job import Plan
 from fedpob.live._kept import STEPS_FILE, digest, read_kept, write_kept

@@ -12,8 +12,8 @@ import numpy as np
 
 from fedpob import Array
 from fedpob._base.cells import Partners
+from fedpob._base.progress import progress_bar
 from fedpob.live._grading import Grader
-from fedpob.live._inputs import progress_bar
 from fedpob.live._intervals import (
     NO_GAIN,
     Interval,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedpob import Array
+from fedpob._base.progress import progress_bar
 from fedpob.live._grading import Grader
 from fedpob.live._inputs import (
     LLM,
@@ -16,7 +17,6 @@ from fedpob.live._inputs import (
     as_model,
     as_pool,
     open_store,
-    progress_bar,
     without_skipped,
 )
 from fedpob.live._refusals import Refusals, RefusedRow, Silence

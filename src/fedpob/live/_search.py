@@ -11,8 +11,9 @@ from typing import Any, cast
 import numpy as np
 
 from fedpob import experiments
+from fedpob._base.progress import progress_bar
 from fedpob._harness.duels import Coins
-from fedpob.live._inputs import as_model, progress_bar
+from fedpob.live._inputs import as_model
 from fedpob.live._job import Plan
 from fedpob.live._judges import Duels, Judge, LlmJudge, Quit, human_judge
 from fedpob.live._lineup import Lineup

@@ -25,7 +25,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fedpob import Array
 from fedpob._base.blas import one_thread
-from fedpob._base.cells import Bought, Cell, Finalist, Statistics, first_copies, with_start
+from fedpob._base.cells import (
+    Bought,
+    Cell,
+    Finalist,
+    Partners,
+    Statistics,
+    first_copies,
+    with_start,
+)
 from fedpob._base.checks import check_integer
 from fedpob.methods import Method, Setup, Team
 from fedpob.plus._sums import Sums
@@ -115,7 +123,7 @@ class Agent(Member):
         return belief.mean - belief.mean.mean(), belief.sd(belief.x - belief.x.mean(axis=0))
 
     @one_thread()
-    def partners(self) -> dict[str, float] | None:
+    def partners(self) -> Partners | None:
         """The chances that its partners are "alike", "unrelated" or "opposite". None if alone."""
         model = self._model()
         if model.alone:

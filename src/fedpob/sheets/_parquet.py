@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fedpob import sheets
-from fedpob.sheets._sheet import Number, Record, TooLarge, check_limit, notice
+from fedpob.sheets._sheet import Number, Record, check_limit, notice, reading
 
 _BATCH = 64  # rows; a small file can unpack to any size, so the limit is checked as it does
 
@@ -21,13 +21,9 @@ def read_parquet(path: Path, data: bytes) -> list[Record]:
         from pyarrow.parquet import ParquetFile
     except ImportError:
         raise ValueError(f'{path} is Parquet, which needs pip install ".[parquet]"') from None
-    try:
+    with reading(path, "Parquet file"):
         file = ParquetFile(io.BytesIO(data))
         records = _records(path, file)
-    except TooLarge:
-        raise
-    except Exception as error:  # a damaged file can raise nearly anything
-        raise ValueError(f"{path} is not a readable Parquet file ({error!r:.80})") from None
     if not records:
         raise ValueError(f"{path} has no rows")
     _notice_class_names(path, file.schema_arrow.metadata)

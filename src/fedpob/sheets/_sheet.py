@@ -4,7 +4,8 @@ import json
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +26,17 @@ class OtherFile(ValueError):
 
 class TooLarge(ValueError):
     """The file is past a limit."""
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """A library can raise nearly anything on a damaged file. Make that one clear error."""
+    try:
+        yield
+    except TooLarge:
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is not a readable {kind} ({error!r:.80})") from None
 
 
 class Number(str):

@@ -19,11 +19,11 @@ from fedpob.sheets._sheet import (
     Row,
     Sheet,
     Shown,
-    TooLarge,
     check_limit,
     find_header,
     gather,
     notice,
+    reading,
     under_header,
 )
 
@@ -47,17 +47,12 @@ class _Page(NamedTuple):
 
 def read_workbook(path: Path, data: bytes, is_header: IsHeader) -> Sheet:
     """The first visible sheet that has the header, or else the first that has anything."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            pages = _pages(path, data)
-            tops = {title: gather(path, islice(page.rows(), PEEK)) for title, page in pages.items()}
-            titles = [title for title in tops if find_header(tops[title], is_header) is not None]
-            titles = titles or [title for title in tops if tops[title]]
-            rows = gather(path, pages[titles[0]].rows()) if titles else []
-    except TooLarge:
-        raise
-    except Exception as error:  # a damaged workbook can raise nearly anything
-        raise ValueError(f"{path} is not a readable xlsx workbook ({error!r:.80})") from None
+    with reading(path, "xlsx workbook"), warnings.catch_warnings(action="ignore"):
+        pages = _pages(path, data)
+        tops = {title: gather(path, islice(page.rows(), PEEK)) for title, page in pages.items()}
+        titles = [title for title in tops if find_header(tops[title], is_header) is not None]
+        titles = titles or [title for title in tops if tops[title]]
+        rows = gather(path, pages[titles[0]].rows()) if titles else []
     if not rows:
         raise OtherFile(f"{path} is empty")
     if len(titles) > 1:
