@@ -33,6 +33,12 @@ def test_a_race_compares_words_and_says_so_once(mock, caplog, flags):
     assert saved()["winner"]["test"]["score"] >= 0.75
 
 
+@pytest.mark.parametrize("method", ["fedpob-race@batch=20", "halving@batch=20"])
+def test_a_method_with_its_own_settings_needs_no_extra_either(mock, method):
+    assert cli.main(command(mock, f"--calls 150 --prompts bare.csv --method {method}")) == 0
+    assert saved()["method"] == method
+
+
 @pytest.mark.parametrize("flags", ["--prompts bare.csv --method halving", "--prompts prompts.csv"])
 def test_halving_and_a_pool_with_embeddings_need_no_notice(mock, caplog, flags):
     assert cli.main(command(mock, f"--calls 150 {flags}")) == 0

@@ -6,6 +6,7 @@ With `stop`, a missing extra is an error. Otherwise, as in a dry run, it is a no
 import logging
 from importlib.util import find_spec
 
+from fedpob._harness.registry import untuned
 from fedpob.live._job import Plan
 from fedpob.llm import MPNET
 
@@ -18,11 +19,11 @@ def can_embed_here() -> bool:
 
 
 def uses_embeddings(plan: Plan) -> bool:
-    return plan.method.query != "texts" and plan.method.name not in ("halving", "random")
+    return plan.method.query != "texts" and untuned(plan.method.name) not in ("halving", "random")
 
 
 def can_do_without_embeddings(plan: Plan) -> bool:
-    return plan.method.name == "fedpob-race" or not uses_embeddings(plan)
+    return untuned(plan.method.name) == "fedpob-race" or not uses_embeddings(plan)
 
 
 def check_embeddings(plan: Plan, stop: bool) -> None:
