@@ -70,11 +70,7 @@ def _examples_of(agent: int, lineup: Lineup) -> list[Example]:
     team = lineup.teams[agent]
     agents = lineup.agents_of(team)
     examples = team.race_order(lineup.plan.job.seed)
-    numbers = input_numbers(examples)
-    if max(numbers) + 1 < len(agents):
-        counts = f"{max(numbers) + 1} different input(s) among {len(agents)} agents"
-        raise ValueError(f"a race cannot divide {counts}: use fewer agents")
-    numbered = zip(numbers, examples, strict=True)
+    numbered = zip(input_numbers(examples), examples, strict=True)
     return [example for number, example in numbered if agents[number % len(agents)] == agent]
 
 

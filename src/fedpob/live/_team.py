@@ -10,6 +10,7 @@ import numpy as np
 
 from fedpob.live._grading import Grader
 from fedpob.live._inputs import skipped_inputs
+from fedpob.live._intervals import input_numbers
 from fedpob.live._job import Plan, TeamData
 from fedpob.live._scoring import Scorer
 from fedpob.live._splits import Splits, split, team_folders
@@ -79,8 +80,9 @@ def make_teams(plan: Plan, model: Model, store: Store) -> list[LiveTeam]:
         team = LiveTeam(data.name, folder_of(plan, data), Splits(*parts), scorer)
         if not team.splits.validation:
             raise ValueError("--skip leaves no example for the search")
-        if plan.races and len(team.splits.validation) < plan.agents // len(plan.teams):
-            counts = f"{len(team.splits.validation)} example(s) among {plan.agents} agents"
+        inputs = len(set(input_numbers(team.splits.validation)))
+        if plan.races and inputs < plan.agents // len(plan.teams):
+            counts = f"{inputs} different input(s) among {plan.agents} agents"
             raise ValueError(f"a race cannot divide {counts}: use fewer agents")
         _check_demonstrations(team, job.shots)
         _advise(team, own)
@@ -94,7 +96,7 @@ def make_teams(plan: Plan, model: Model, store: Store) -> list[LiveTeam]:
 
 
 def _check_demonstrations(team: LiveTeam, shots: int) -> None:
-    inputs = len({example.input.strip() for example in team.splits.demonstrations})
+    inputs = len(set(input_numbers(team.splits.demonstrations)))
     if shots and not inputs:
         raise ValueError(
             "--shots has no example to quote, since the search needs all that there is"
